@@ -1,0 +1,81 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { LOCK_NAME_RULE, isLockName } from '../protocol/names.ts';
+
+/** A problem that the user can fix. It is printed as one line, with no stack. */
+export class UsageError extends Error {}
+
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+
+/** Node's timers fire at once when given more than about 24.8 days. */
+const MAX_DURATION_MS = 24 * 24 * 3_600_000;
+
+/** Parses `15s`, `500ms` or `1m30s` into milliseconds. */
+export function duration(text: string): number {
+  const trimmed = text.trim();
+  if (trimmed === '0') return 0;
+  if (/^\d+(\.\d+)?$/.test(trimmed)) {
+    throw new InvalidArgumentError(`It needs a unit: write ${trimmed}s for seconds.`);
+  }
+  if (!/^(\d+(\.\d+)?(ms|s|m|h))+$/.test(trimmed)) {
+    throw new InvalidArgumentError('Write a duration such as 15s, 500ms or 2m.');
+  }
+  let totalMs = 0;
+  for (const [, amount, unit] of trimmed.matchAll(/([\d.]+)(ms|s|m|h)/g)) {
+    totalMs += Number(amount) * (UNIT_MS[unit ?? ''] ?? 0);
+  }
+  if (totalMs > MAX_DURATION_MS) throw new InvalidArgumentError('The longest duration is 576h.');
+  return Math.round(totalMs);
+}
+
+/** Checks the name of a lock or a namespace. */
+export function dnsLabel(text: string): string {
+  if (!isLockName(text)) throw new InvalidArgumentError(`It must be ${LOCK_NAME_RULE}.`);
+  return text;
+}
+
+/** Makes a parser for a flag that may be repeated, or given as a comma-separated list. */
+export function repeated<T>(parse: (text: string) => T): (text: string, earlier?: T[]) => T[] {
+  return (text, earlier = []) => {
+    const items = text.split(',').map((item) => item.trim());
+    return [...new Set([...earlier, ...items.filter((item) => item !== '').map(parse)])];
+  };
+}
+
+/** A flag with a value. `fallback` is written as the user would write it, and shown in the help. */
+export function flag<T>(
+  flags: string,
+  description: string,
+  parse: (text: string, earlier: T) => T,
+  fallback?: string,
+): Option {
+  const option = new Option(flags, description).argParser(parse);
+  return fallback === undefined
+    ? option
+    : option.default(parse(fallback, undefined as T), fallback);
+}
+
+function toggle(text: string): boolean {
+  if (/^(1|true|yes|on)$/i.test(text)) return true;
+  if (/^(0|false|no|off)$/i.test(text)) return false;
+  throw new InvalidArgumentError('Write true or false.');
+}
+
+/**
+ * Fills each flag that wasn't given from `LEASEHOLD_<FLAG>`. Commander's own support would take
+ * `LEASEHOLD_STANDALONE=false` as on, and so keep a cluster's locks in one process's memory.
+ */
+export function applyEnvironment(command: Command, env: NodeJS.ProcessEnv): void {
+  for (const option of command.options) {
+    const variable = `LEASEHOLD_${option.name().toUpperCase().replaceAll('-', '_')}`;
+    const text = env[variable]?.trim();
+    const key = option.attributeName();
+    if (!text || command.getOptionValueSource(key) === 'cli') continue;
+    try {
+      const parse = option.isBoolean() ? toggle : (option.parseArg ?? String);
+      command.setOptionValueWithSource(key, parse(text, undefined), 'env');
+    } catch (error) {
+      if (!(error instanceof InvalidArgumentError)) throw error;
+      throw new UsageError(`${variable} (--${option.name()}) is invalid. ${error.message}`);
+    }
+  }
+}

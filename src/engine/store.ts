@@ -1,0 +1,74 @@
+import type { LockDocument } from '../lock/document.ts';
+
+/** A lock, or one key of it. */
+export interface Address {
+  readonly name: string;
+  readonly key?: string | undefined;
+}
+
+/** One version of a record that exists. A store may add what it needs to write it back. */
+export interface Present {
+  readonly kind: 'present';
+  /** Rises with each change at an address, also across deletion: tokens are made from it. */
+  readonly version: bigint;
+  /** Differs between a record and one made later at the same address. */
+  readonly uid: string;
+  /** Deletion was asked for, and a finalizer holds it back. */
+  readonly deleting: boolean;
+  readonly document: LockDocument;
+}
+
+/** No record. `version` is at least that of every earlier copy, and below every later one's. */
+export interface Absent {
+  readonly kind: 'absent';
+  readonly version: bigint;
+}
+
+export type Copy = Present | Absent;
+
+/** A call that gave no result. A write that ends as `unavailable` may still land, even later. */
+export interface Failure {
+  readonly kind: 'failed';
+  /** `forbidden` and `rejected` are refusals that asking again won't change. */
+  readonly code: 'unavailable' | 'forbidden' | 'rejected';
+  /** For users: names the store and the cause, and for `forbidden` the missing rule. */
+  readonly detail: string;
+  readonly retryAfterMs?: number | undefined;
+}
+
+/** The record isn't what the write expected. A store that knows what it is now may say so. */
+export interface Conflict {
+  readonly kind: 'conflict';
+  readonly current?: Copy | undefined;
+}
+
+export type WriteOutcome = Present | Conflict | Failure;
+
+export interface CallOptions {
+  /** The call settles within this time. A call that follows a failure uses a new connection. */
+  readonly timeoutMs: number;
+}
+
+export interface Watch {
+  close(): void;
+}
+
+/** Versioned documents with compare-and-swap. No method rejects, throws or calls back at once. */
+export interface Store {
+  /** A consistent read: it reflects every write that finished before the call. */
+  read(address: Address, options: CallOptions): Promise<Copy | Failure>;
+  /** Makes an empty record; a conflict if one exists. */
+  create(address: Address, options: CallOptions): Promise<WriteOutcome>;
+  /** Replaces `base`, a copy from this store, if it is still current. Never makes a record. */
+  write(
+    address: Address,
+    base: Present,
+    document: LockDocument,
+    options: CallOptions,
+  ): Promise<WriteOutcome>;
+  /**
+   * Reports the current copy and then changes, reconnecting by itself. Copies may be late,
+   * repeated or skipped: the engine orders them, and reads when it needs to be sure.
+   */
+  watch(address: Address, onCopy: (copy: Copy) => void): Watch;
+}

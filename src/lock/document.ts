@@ -1,0 +1,17 @@
+/** The fields of a Lease's `spec` that mirror the state. A writer keeps any others. */
+export interface LeaseSpec {
+  readonly holderIdentity?: string;
+  readonly leaseDurationSeconds?: number;
+  readonly acquireTime?: string;
+  readonly renewTime?: string;
+  readonly leaseTransitions?: number;
+}
+
+/** What a store keeps for one lock or key. The rules read it; a store never looks inside. */
+export interface LockDocument {
+  /** All annotations, other writers' too. A write replaces the whole map. */
+  readonly annotations: Readonly<Record<string, string>>;
+  readonly spec: LeaseSpec;
+}
+
+export const EMPTY_DOCUMENT: LockDocument = { annotations: {}, spec: {} };
