@@ -1,0 +1,55 @@
+import { LEASE_DURATION_SECONDS } from '../protocol/limits.ts';
+import type { LeaseSpec } from './document.ts';
+import type { ForeignHolder, Holder, LockState } from './record.ts';
+
+const INT32_RANGE = 2 ** 31;
+
+/** What `spec.holderIdentity` says while these hold. */
+export function mirroredIdentity(holders: readonly Holder[]): string {
+  return holders[0]?.identity ?? '';
+}
+
+export function findForeignHolder(spec: LeaseSpec, state: LockState): ForeignHolder | undefined {
+  const identity = spec.holderIdentity;
+  if (!identity || identity === mirroredIdentity(state.holders)) return undefined;
+  return {
+    identity,
+    beat: JSON.stringify(Object.entries(spec).toSorted(([a], [b]) => (a < b ? -1 : 1))),
+    durationMs: 1000 * (spec.leaseDurationSeconds ?? LEASE_DURATION_SECONDS.default),
+  };
+}
+
+/** The API server refuses a time without exactly six fractional digits. */
+function microTime(wallMs: number): string {
+  return new Date(wallMs).toISOString().replace('Z', '000Z');
+}
+
+export interface Activity {
+  readonly grants: number;
+  /** A holder renewed, or a tombstone began. */
+  readonly renewed: boolean;
+  readonly wallMs: number;
+}
+
+/** Shows `holders` to kubectl and client-go. Must not be used while a foreign holder holds. */
+export function mirror(spec: LeaseSpec, holders: readonly Holder[], activity: Activity): LeaseSpec {
+  const holderIdentity = mirroredIdentity(holders);
+  if (holders.length === 0) return { ...spec, holderIdentity };
+  const moved = activity.grants > 0 || activity.renewed || spec.holderIdentity !== holderIdentity;
+  if (!moved) return { ...spec, leaseDurationSeconds: longestSeconds(holders) };
+  const now = microTime(activity.wallMs);
+  return {
+    ...spec,
+    holderIdentity,
+    leaseDurationSeconds: longestSeconds(holders),
+    renewTime: now,
+    ...(activity.grants > 0 && {
+      acquireTime: now,
+      leaseTransitions: ((spec.leaseTransitions ?? 0) + activity.grants) % INT32_RANGE,
+    }),
+  };
+}
+
+function longestSeconds(holders: readonly Holder[]): number {
+  return Math.ceil(Math.max(...holders.map((holder) => holder.durationMs)) / 1000);
+}

@@ -1,0 +1,137 @@
+export const MODES = ['exclusive', 'shared'] as const;
+export type Mode = (typeof MODES)[number];
+
+export const ORDERS = ['FIFO', 'Priority', 'RoundRobin', 'Random'] as const;
+export type Order = (typeof ORDERS)[number];
+
+export const PREEMPTION_POLICIES = ['Never', 'PreemptLowerPriority'] as const;
+export type PreemptionPolicy = (typeof PREEMPTION_POLICIES)[number];
+
+export const REASONS = [
+  'expired',
+  'removed',
+  'ttl',
+  'revoked',
+  'preempted',
+  'max-hold',
+  'deleted',
+  'unhealthy',
+  'shutdown',
+  'stream-cut',
+  'released',
+  'unknown',
+] as const;
+/** Why a hold must yield, or why it ended. */
+export type Reason = (typeof REASONS)[number];
+
+export type Data = Readonly<Record<string, string>>;
+/** A string sets a value, and `null` removes it. */
+export type DataPatch = Readonly<Record<string, string | null>>;
+
+/** The part of a DistributedLock's spec that governs grants. */
+export interface Policy {
+  readonly leaseDurationSeconds: number;
+  readonly permits: number;
+  readonly order: Order;
+  readonly preemptionPolicy: PreemptionPolicy;
+  readonly yieldGraceSeconds: number;
+  readonly lockDelaySeconds: number;
+  readonly suspend: boolean;
+  readonly maxHoldSeconds?: number | undefined;
+  readonly keys?: { readonly store: string } | undefined;
+}
+
+export interface WaiterInfo {
+  readonly identity: string;
+  readonly mode: Mode;
+  readonly priority: number;
+  readonly value?: string | undefined;
+  /** When it first asked, by its own wall clock. */
+  readonly requestTime?: string | undefined;
+}
+
+/** `sidecar` is an app's hold, `foreign` one such as client-go's, `lock-delay` the pause. */
+export type HolderKind = 'sidecar' | 'foreign' | 'lock-delay';
+
+export interface HolderInfo extends WaiterInfo {
+  readonly kind: HolderKind;
+  /** A foreign holder has none. */
+  readonly token?: string | undefined;
+  readonly acquireTime?: string | undefined;
+}
+
+export interface LockInfo {
+  readonly name: string;
+  readonly key?: string | undefined;
+  readonly declared: boolean;
+  readonly policy: Policy;
+  readonly holders: readonly HolderInfo[];
+  /** In the order of service, as far as that is known beforehand. */
+  readonly waiters: readonly WaiterInfo[];
+  readonly data: Data;
+}
+
+export interface SetMemberInfo {
+  readonly name: string;
+  readonly key: string | null;
+  readonly mode: Mode;
+  readonly token: string;
+}
+
+/** A set's hold has `locks`; its other fields are those of the first of them. */
+export interface HoldInfo {
+  readonly id: string;
+  readonly lock: string;
+  readonly key: string | null;
+  readonly mode: Mode;
+  readonly token: string;
+  readonly validForMs: number;
+  readonly validUntilMs: number;
+  readonly yieldRequested: boolean;
+  readonly data: Data;
+  readonly locks?: readonly SetMemberInfo[] | undefined;
+}
+
+export interface ElectionInfo {
+  readonly name: string;
+  readonly leader: string | null;
+  readonly isLeader: boolean;
+  readonly token: string | null;
+  /** 0 unless `isLeader`. */
+  readonly validForMs: number;
+  readonly value: string | null;
+  /** Identities: the leader first, then those who wait. */
+  readonly candidates: readonly string[];
+  readonly stale: boolean;
+}
+
+export interface Queued {
+  /** From 1. */
+  readonly position: number;
+  readonly holders: readonly HolderInfo[];
+  /** False while the request waits in its sidecar for a place in the lock's record. */
+  readonly recorded: boolean;
+}
+
+export type HoldStreamEvent =
+  | ({ readonly event: 'waiting' } & Queued)
+  | ({ readonly event: 'granted' | 'renewed' } & HoldInfo)
+  | { readonly event: 'yield'; readonly reason: Reason; readonly graceMs: number }
+  | {
+      readonly event: 'lost';
+      readonly reason: Reason;
+      /** Set when an error ended a wait. */
+      readonly code?: string;
+      readonly detail?: string;
+    }
+  | { readonly event: 'released' }
+  | {
+      readonly event: 'timeout';
+      readonly code: string;
+      readonly detail: string;
+      readonly holders?: readonly HolderInfo[] | undefined;
+    }
+  | { readonly event: 'ping' };
+
+export type StateStreamEvent =
+  ({ readonly event: 'state'; readonly stale: boolean } & LockInfo) | { readonly event: 'ping' };
