@@ -1,0 +1,41 @@
+import { Gauge, Histogram, Registry } from 'prom-client';
+
+export const METRIC_PREFIX = 'leasehold_';
+
+/** The `lock` label of every lock past the limit. No lock can have this name. */
+export const OTHER_LOCKS = '_other';
+
+/** A registry that also reports on the process itself. */
+export function createRegistry(): Registry {
+  const registry = new Registry();
+  const gauge = (name: string, help: string, read: () => number): void => {
+    registry.registerMetric(
+      new Gauge({
+        name: `${METRIC_PREFIX}process_${name}`,
+        help,
+        registers: [],
+        collect(): void {
+          this.set(read());
+        },
+      }),
+    );
+  };
+  gauge('resident_memory_bytes', 'Resident memory', () => process.memoryUsage.rss());
+  gauge('heap_used_bytes', 'JavaScript heap in use', () => process.memoryUsage().heapUsed);
+  gauge('start_time_seconds', 'When it started', () => performance.timeOrigin / 1000);
+  gauge('resources', 'Open sockets and timers', () => process.getActiveResourcesInfo().length);
+  return registry;
+}
+
+export type ApiObserver = (verb: string, code: string, seconds: number) => void;
+
+export function apiRequestMetric(registry: Registry): ApiObserver {
+  const histogram = new Histogram({
+    name: `${METRIC_PREFIX}api_request_duration_seconds`,
+    help: 'Calls to the Kubernetes API server',
+    labelNames: ['verb', 'code'],
+    buckets: [0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5],
+    registers: [registry],
+  });
+  return (verb, code, seconds) => histogram.observe({ verb, code }, seconds);
+}
