@@ -1,0 +1,36 @@
+// Usage: node scripts/build.js [OUT_DIR]
+// Runs on Node 20 too, since `npm pack` and an install from git build with the machine's Node.
+import { chmod, rm } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { build } from 'esbuild';
+import { NODE_MAJOR } from '../src/toolchain/node-version.js';
+
+const root = fileURLToPath(new URL('..', import.meta.url));
+const outdir = resolve(process.argv[2] ?? join(root, 'dist'));
+
+/** Bundled CommonJS libraries load Node's own modules with `require`. */
+const REQUIRE =
+  "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);";
+
+await rm(join(outdir, 'chunks'), { recursive: true, force: true });
+await build({
+  absWorkingDir: root,
+  entryPoints: { leasehold: 'src/cli/entry.js' },
+  outdir,
+  chunkNames: 'chunks/[name]-[hash]',
+  bundle: true,
+  splitting: true,
+  format: 'esm',
+  platform: 'node',
+  target: `node${NODE_MAJOR}`,
+  // V8 keeps the source in memory. Names stay, for stack traces and profiles.
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 200,
+  legalComments: 'external',
+  banner: { js: REQUIRE },
+  external: ['pg-native'],
+  logLevel: 'warning',
+}).catch(() => process.exit(1));
+await chmod(join(outdir, 'leasehold.js'), 0o755);

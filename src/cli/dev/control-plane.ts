@@ -1,0 +1,197 @@
+import { generateKeyPairSync, randomUUID } from 'node:crypto';
+import { mkdtemp, readFile, readdir, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { parse } from 'yaml';
+import { findProgram } from '../../toolchain/programs.js';
+import { type Access, applyObject, callApi, kubeconfigFor } from './admin.ts';
+import { Child } from './child.ts';
+import { LOOPBACK, freePort } from './ports.ts';
+
+export const SERVICE_RANGE = '10.96.0.0/24';
+
+export interface ControlPlaneOptions {
+  /** Each manifest in it is applied, and served by the time that `start` resolves. */
+  readonly crdDirectory?: string | undefined;
+  /** Runs these controllers of kube-controller-manager, such as `garbagecollector`, or `*`. */
+  readonly controllers?: readonly string[];
+  /** Where the API server listens, if pods have to reach it. By default loopback. */
+  readonly address?: string;
+  readonly apiServerArgs?: readonly string[];
+  /** Skips etcd's flushes to disk: right for tests, wrong for measuring a write. */
+  readonly skipFsync?: boolean;
+}
+
+/** One server, which comes back with the same address and data. */
+export class Part {
+  readonly #program: string;
+  readonly #args: readonly string[];
+  readonly #isReady: () => Promise<boolean>;
+  #child: Child | undefined;
+
+  constructor(program: string, args: readonly string[], isReady: () => Promise<boolean>) {
+    this.#program = program;
+    this.#args = args;
+    this.#isReady = isReady;
+  }
+
+  get child(): Child {
+    if (!this.#child) throw new Error(`${this.#program} was never started`);
+    return this.#child;
+  }
+
+  async start(): Promise<void> {
+    if (!this.#child?.running) this.#child = Child.start(this.#program, this.#args);
+    await this.#child.until('became ready', () => this.#isReady().catch(() => false));
+  }
+
+  /** SIGKILL by default, since an API server waits a minute for its watches on SIGTERM. */
+  async stop(signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
+    await this.#child?.stop(signal);
+  }
+
+  async restart(): Promise<void> {
+    await this.stop();
+    await this.start();
+  }
+}
+
+/** A real etcd and kube-apiserver with RBAC, whose data lasts until `stop`. */
+export class ControlPlane {
+  readonly directory: string;
+  /** The administrator's. */
+  readonly kubeconfig: string;
+  readonly etcdUrl: string;
+  readonly etcd: Part;
+  readonly apiServer: Part;
+  readonly controllerManager: Part | undefined;
+  readonly #options: ControlPlaneOptions;
+  readonly #caFile: string;
+  #access: Access;
+
+  /** Finds the programs and writes their files. Nothing runs until `start`. */
+  static async prepare(options: ControlPlaneOptions = {}): Promise<ControlPlane> {
+    const programs = {
+      etcd: await findProgram('etcd'),
+      apiServer: await findProgram('kube-apiserver'),
+      manager: options.controllers && (await findProgram('kube-controller-manager')),
+    };
+    const ports = { client: await freePort(), peer: await freePort(), api: await freePort() };
+    const directory = await mkdtemp(join(tmpdir(), 'leasehold-cluster-'));
+    const plane = new ControlPlane(directory, programs, ports, options);
+    const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
+    await writeFile(join(directory, 'sa.key'), privateKey.export({ type: 'sec1', format: 'pem' }));
+    await writeFile(join(directory, 'tokens.csv'), `${plane.access.token},admin,1,system:masters`);
+    return plane;
+  }
+
+  private constructor(
+    directory: string,
+    programs: { etcd: string; apiServer: string; manager: string | undefined },
+    ports: { client: number; peer: number; api: number },
+    options: ControlPlaneOptions,
+  ) {
+    const address = options.address ?? LOOPBACK;
+    const peerUrl = `http://${LOOPBACK}:${ports.peer}`;
+    const signingKey = join(directory, 'sa.key');
+    this.directory = directory;
+    this.kubeconfig = join(directory, 'kubeconfig');
+    this.etcdUrl = `http://${LOOPBACK}:${ports.client}`;
+    this.#options = options;
+    this.#caFile = join(directory, 'apiserver.crt');
+    this.#access = { server: `https://${address}:${ports.api}`, ca: '', token: randomUUID() };
+
+    this.etcd = new Part(
+      programs.etcd,
+      [
+        `--data-dir=${join(directory, 'etcd')}`,
+        `--listen-client-urls=${this.etcdUrl}`,
+        `--advertise-client-urls=${this.etcdUrl}`,
+        `--listen-peer-urls=${peerUrl}`,
+        `--initial-advertise-peer-urls=${peerUrl}`,
+        `--initial-cluster=default=${peerUrl}`,
+        ...(options.skipFsync ? ['--unsafe-no-fsync'] : []),
+      ],
+      async () => (await fetch(`${this.etcdUrl}/health`, { signal: AbortSignal.timeout(5000) })).ok,
+    );
+    this.apiServer = new Part(
+      programs.apiServer,
+      [
+        `--etcd-servers=${this.etcdUrl}`,
+        `--cert-dir=${directory}`,
+        `--bind-address=${address}`,
+        `--advertise-address=${address}`,
+        `--secure-port=${ports.api}`,
+        `--token-auth-file=${join(directory, 'tokens.csv')}`,
+        '--authorization-mode=RBAC',
+        `--service-account-key-file=${signingKey}`,
+        `--service-account-signing-key-file=${signingKey}`,
+        '--service-account-issuer=https://kubernetes.default.svc',
+        `--service-cluster-ip-range=${SERVICE_RANGE}`,
+        // The `kubernetes` Service can't have a loopback endpoint.
+        ...(address === LOOPBACK ? ['--endpoint-reconciler-type=none'] : []),
+        ...(options.apiServerArgs ?? []),
+      ],
+      async () => {
+        this.#access = { ...this.#access, ca: await readFile(this.#caFile, 'utf8') };
+        return (await this.#serves('/readyz')) && this.#serves('/api/v1/namespaces/default');
+      },
+    );
+    this.controllerManager = programs.manager
+      ? new Part(
+          programs.manager,
+          [
+            `--kubeconfig=${this.kubeconfig}`,
+            `--controllers=${options.controllers?.join(',')}`,
+            `--root-ca-file=${this.#caFile}`,
+            `--service-account-private-key-file=${signingKey}`,
+            `--flex-volume-plugin-dir=${join(directory, 'volume-plugins')}`,
+            '--leader-elect=false',
+            '--secure-port=0',
+          ],
+          () => Promise.resolve(true),
+        )
+      : undefined;
+  }
+
+  /** The administrator's. Complete once the API server has started. */
+  get access(): Access {
+    return this.#access;
+  }
+
+  async start(): Promise<void> {
+    await this.etcd.start();
+    await this.apiServer.start();
+    await writeFile(this.kubeconfig, kubeconfigFor(this.access), { mode: 0o600 });
+    const { crdDirectory } = this.#options;
+    if (crdDirectory !== undefined) await this.#applyCrds(crdDirectory);
+    await this.controllerManager?.start();
+  }
+
+  async stop(): Promise<void> {
+    await this.controllerManager?.stop();
+    await this.apiServer.stop();
+    await this.etcd.stop();
+    await rm(this.directory, { recursive: true, force: true });
+  }
+
+  async #serves(path: string): Promise<boolean> {
+    return (await callApi(this.access, 'GET', path)).status === 200;
+  }
+
+  async #applyCrds(directory: string): Promise<void> {
+    for (const file of (await readdir(directory)).filter((name) => name.endsWith('.yaml'))) {
+      const manifest = await readFile(join(directory, file), 'utf8');
+      const { metadata, spec } = parse(manifest) as Crd;
+      const path = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${metadata.name}`;
+      await applyObject(this.access, path, manifest);
+      const list = `/apis/${spec.group}/${spec.versions[0].name}/${spec.names.plural}`;
+      await this.apiServer.child.until(`served ${metadata.name}`, () => this.#serves(list));
+    }
+  }
+}
+
+interface Crd {
+  readonly metadata: { name: string };
+  readonly spec: { group: string; names: { plural: string }; versions: [{ name: string }] };
+}

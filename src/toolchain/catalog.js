@@ -1,0 +1,134 @@
+// The toolchain is plain JavaScript because it has to run on Node 20, to fetch Node 24.
+import { NODE_MAJOR } from './node-version.js';
+
+/**
+ * @typedef {object} Platform
+ * @property {string} os `linux` or `darwin`
+ * @property {string} arch as Go names it: `amd64` or `arm64`
+ *
+ * @typedef {object} Release One download from a program's makers.
+ * @property {string} url
+ * @property {string} checksumsUrl The makers' published SHA-256 or SHA-512 of it.
+ * @property {string} [binDir] Where the programs are in the archive. Without it, `url` is the program.
+ *
+ * @typedef {object} Package
+ * @property {string} name On conda-forge.
+ * @property {string} version What is installed when the machine has nothing fit.
+ * @property {string} oldest The oldest version on the machine that is fit.
+ * @property {Record<string, string[]>} programs Each with the arguments that print its version.
+ * @property {(platform: Platform, program: string) => Release} [release]
+ */
+
+const NODE = '24.16.0';
+const KUBERNETES = '1.34.3';
+const OLDEST_KUBERNETES = '1.29';
+const HELM = '4.2.0';
+const PROMETHEUS = '2.34.0';
+/** conda-forge's etcd is 3.4, whose own releases have no build for Apple silicon. */
+const ETCD_RELEASE = '3.5.21';
+/** Kubernetes builds its servers for Linux alone; its envtest bundle has one for macOS. */
+const ENVTEST_RELEASE = '1.34.1';
+
+const VERSION = ['--version'];
+
+/**
+ * @param {Platform} platform
+ * @param {string} program
+ * @returns {Release}
+ */
+function kubernetesRelease({ os, arch }, program) {
+  if (os === 'darwin' && program === 'kube-apiserver') {
+    const tag = `envtest-v${ENVTEST_RELEASE}`;
+    const url = `https://github.com/kubernetes-sigs/controller-tools/releases/download/${tag}/${tag}-${os}-${arch}.tar.gz`;
+    return { url, checksumsUrl: `${url}.sha512`, binDir: 'controller-tools/envtest' };
+  }
+  const url = `https://dl.k8s.io/release/v${KUBERNETES}/bin/${os}/${arch}/${program}`;
+  return { url, checksumsUrl: `${url}.sha256` };
+}
+
+/** @type {readonly Package[]} */
+export const CATALOG = [
+  {
+    name: 'nodejs',
+    version: NODE,
+    oldest: String(NODE_MAJOR),
+    programs: { node: VERSION },
+    release({ os, arch }) {
+      const base = `https://nodejs.org/dist/v${NODE}`;
+      const name = `node-v${NODE}-${os}-${arch === 'amd64' ? 'x64' : arch}`;
+      const checksumsUrl = `${base}/SHASUMS256.txt`;
+      return { url: `${base}/${name}.tar.gz`, checksumsUrl, binDir: `${name}/bin` };
+    },
+  },
+  {
+    name: 'etcd',
+    version: '3.4.16',
+    oldest: '3.4',
+    programs: { etcd: VERSION, etcdctl: ['version'] },
+    release({ os, arch }) {
+      const base = `https://github.com/etcd-io/etcd/releases/download/v${ETCD_RELEASE}`;
+      const name = `etcd-v${ETCD_RELEASE}-${os}-${arch}`;
+      const url = `${base}/${name}.${os === 'darwin' ? 'zip' : 'tar.gz'}`;
+      return { url, checksumsUrl: `${base}/SHA256SUMS`, binDir: name };
+    },
+  },
+  {
+    name: 'kubernetes-server',
+    version: KUBERNETES,
+    oldest: OLDEST_KUBERNETES,
+    programs: {
+      'kube-apiserver': VERSION,
+      'kube-controller-manager': VERSION,
+      'kube-scheduler': VERSION,
+    },
+    release: kubernetesRelease,
+  },
+  {
+    name: 'kubernetes-node',
+    version: KUBERNETES,
+    oldest: OLDEST_KUBERNETES,
+    programs: { kubelet: VERSION, 'kube-proxy': VERSION },
+    release: kubernetesRelease,
+  },
+  {
+    name: 'kubernetes-client',
+    version: KUBERNETES,
+    oldest: OLDEST_KUBERNETES,
+    programs: { kubectl: ['version', '--client'] },
+    release: kubernetesRelease,
+  },
+  {
+    name: 'kubernetes-helm',
+    version: HELM,
+    oldest: '3.14',
+    programs: { helm: ['version', '--short'] },
+    release({ os, arch }) {
+      const url = `https://get.helm.sh/helm-v${HELM}-${os}-${arch}.tar.gz`;
+      return { url, checksumsUrl: `${url}.sha256sum`, binDir: `${os}-${arch}` };
+    },
+  },
+  {
+    name: 'prometheus',
+    version: PROMETHEUS,
+    oldest: '2.34',
+    programs: { prometheus: VERSION, promtool: VERSION },
+    release({ os, arch }) {
+      const base = `https://github.com/prometheus/prometheus/releases/download/v${PROMETHEUS}`;
+      const name = `prometheus-${PROMETHEUS}.${os}-${arch}`;
+      const checksumsUrl = `${base}/sha256sums.txt`;
+      return { url: `${base}/${name}.tar.gz`, checksumsUrl, binDir: name };
+    },
+  },
+  {
+    name: 'redis-server',
+    version: '8.8.0',
+    oldest: '7',
+    programs: { 'redis-server': VERSION, 'redis-cli': VERSION },
+  },
+  {
+    name: 'postgresql',
+    version: '18.6',
+    oldest: '14',
+    programs: { postgres: VERSION, initdb: VERSION, pg_ctl: VERSION, psql: VERSION },
+  },
+];

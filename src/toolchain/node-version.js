@@ -1,0 +1,2 @@
+/** The oldest Node that runs Leasehold. */
+export const NODE_MAJOR = 24;
