@@ -1,0 +1,80 @@
+import { readFile } from 'node:fs/promises';
+
+/** What proves who is calling, and whom to trust. Certificates are PEM text. */
+export interface Credentials {
+  readonly headers: Readonly<Record<string, string>>;
+  readonly ca?: string | undefined;
+  readonly cert?: string | undefined;
+  readonly key?: string | undefined;
+}
+
+/** How to reach one cluster. */
+export interface Connection {
+  readonly server: URL;
+  /** The context's namespace, or the pod's. */
+  readonly namespace?: string | undefined;
+  readonly tlsServerName?: string | undefined;
+  readonly skipTlsVerify?: boolean | undefined;
+  /** `HTTPS_PROXY` and its kin, as Node's agents take them. */
+  readonly proxyEnv?: NodeJS.ProcessEnv | undefined;
+  /** Reads files or runs a plugin. `refused` says that the last result got a 401. */
+  loadCredentials(refused: boolean): Promise<Credentials>;
+}
+
+/** The cluster can't be found or its configuration can't be used. The message says what to fix. */
+export class ConfigError extends Error {}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof AggregateError && error.message === '') return messageOf(error.errors[0]);
+  return (error instanceof Error ? error.message : String(error)).trim().split('\n')[0] ?? '';
+}
+
+export async function bearerFrom(tokenFile: string): Promise<string> {
+  return `Bearer ${(await readFile(tokenFile, 'utf8')).trim()}`;
+}
+
+/** The kubelet replaces a token with at least two minutes of its life left. */
+const RELOAD_AFTER_MS = 30_000;
+
+/** Keeps credentials at hand, so that a call waits for a file or a plugin only when it must. */
+export class CredentialCache {
+  readonly #connection: Connection;
+  #current: Credentials | undefined;
+  #loadedAt = 0;
+  #refused = false;
+  #loading: Promise<Credentials> | undefined;
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
+  }
+
+  /** The credentials at hand, if any. Old ones are returned while new ones load. */
+  peek(): Credentials | undefined {
+    if (this.#current && performance.now() - this.#loadedAt > RELOAD_AFTER_MS) {
+      this.#loadedAt = performance.now();
+      // Should the old ones have expired, the 401 leads to a load whose error is reported.
+      this.load().catch(() => {});
+    }
+    return this.#current;
+  }
+
+  load(): Promise<Credentials> {
+    this.#loading ??= this.#connection
+      .loadCredentials(this.#refused)
+      .then((credentials) => {
+        this.#current = credentials;
+        this.#loadedAt = performance.now();
+        this.#refused = false;
+        return credentials;
+      })
+      .finally(() => (this.#loading = undefined));
+    return this.#loading;
+  }
+
+  /** Makes the next call load afresh, unless that has happened since `used` was handed out. */
+  discard(used: Credentials, refused: boolean): void {
+    if (this.#current !== used) return;
+    this.#current = undefined;
+    this.#refused = refused;
+  }
+}
