@@ -12,7 +12,7 @@ export function onCleanUp(step: () => unknown) {
 
 /** vitest calls it after each file. A program that uses test/support calls it itself. */
 export async function cleanUp() {
-  const errors = [];
+  const errors: unknown[] = [];
   for (let step = pending.pop(); step; step = pending.pop()) {
     try {
       await step();
