@@ -1,0 +1,47 @@
+import type { Clock, Timer } from './clock.ts';
+
+/** One timer that can be moved. Its callback may run early, and then sets it again. */
+export class Alarm {
+  readonly #clock: Clock;
+  readonly #callback: () => void;
+  #timer: Timer | undefined;
+  #at = Infinity;
+
+  constructor(clock: Clock, callback: () => void) {
+    this.#clock = clock;
+    this.#callback = callback;
+  }
+
+  /** `Infinity` switches it off. */
+  set(at: number): void {
+    if (at === this.#at) return;
+    this.#timer?.cancel();
+    this.#at = at;
+    if (at === Infinity) return;
+    this.#timer = this.#clock.after(Math.max(0, at - this.#clock.now()), () => {
+      this.#at = Infinity;
+      this.#callback();
+    });
+  }
+
+  cancel(): void {
+    this.set(Infinity);
+  }
+}
+
+/** The moments that one step of a loop waits for. Asking about one is what schedules it. */
+export class Agenda {
+  readonly now: number;
+  next = Infinity;
+
+  constructor(now: number) {
+    this.now = now;
+  }
+
+  /** Whether `at` has come. If it hasn't, the loop will run again when it does. */
+  due(at: number): boolean {
+    if (at <= this.now) return true;
+    this.next = Math.min(this.next, at);
+    return false;
+  }
+}

@@ -1,0 +1,275 @@
+import type { Applicant } from '../lock/draft.ts';
+import type { Entry, Holder, LockRecord } from '../lock/record.ts';
+import { FIRST_GRACE_MS, renewalIntervalMs, startingWindowMs, windowMs } from '../lock/timing.ts';
+import { type LockError, lost } from '../protocol/errors.ts';
+import type { Data, DataPatch, Mode, Queued, Reason } from '../protocol/wire.ts';
+import type { Context } from './context.ts';
+import type { Governor } from './governor.ts';
+import type { Address } from './store.ts';
+
+export interface ClaimSpec extends Address {
+  readonly mode: Mode;
+  readonly priority: number;
+  readonly value: string | undefined;
+  /** Nobody listens for `yield`, so there is no point in a grace period. */
+  readonly graceless: boolean;
+}
+
+export type ClaimEvent =
+  | { readonly type: 'queued'; readonly queued: Queued }
+  | { readonly type: 'granted' | 'renewed' | 'yield' }
+  | { readonly type: 'lost'; readonly reason: Reason }
+  | { readonly type: 'failed'; readonly error: LockError };
+
+/** On `lost` and `failed`, a user must `leave` before it returns. */
+export type ClaimUser = (event: ClaimEvent, claim: Claim) => void;
+
+/** How a user that gave windows to the app is done with them. */
+export interface Exit {
+  /** The app may act until then, so the entry must stay. */
+  readonly windowsEndAt: number;
+  /** The app released it in so many words, which spares the lock delay. */
+  readonly released: boolean;
+}
+
+export interface PendingPatch {
+  readonly patch: DataPatch;
+  /** The first beat that carried it. Every later one does too. */
+  firstBeat?: number;
+  readonly settle: (error?: LockError) => void;
+}
+
+/** More attempts than this don't fit in a window. Forgetting one only costs a renewal. */
+const REMEMBERED_BEATS = 64;
+
+/** One entry of this participant in one record, from asking until it is taken out. */
+export class Claim {
+  readonly spec: ClaimSpec;
+  readonly createdAt: number;
+  /** Calls up to this number were sent before it asked. */
+  readonly afterCall: number;
+  /** `ending` is final: the entry stays until `freeAt`, and nothing is granted from it again. */
+  phase: 'waiting' | 'held' | 'ending' = 'waiting';
+  entryId: string;
+  /** False for a try. */
+  mayQueue = true;
+  /** The last record had its entry. */
+  recorded = false;
+  announced = false;
+  token = '';
+  data: Data = {};
+  durationMs = 0;
+  grantedAt = Infinity;
+  /** The end of rule 1's window. */
+  deadline = -Infinity;
+  renewAt = Infinity;
+  yielding: { readonly reason: Reason; readonly endsAt: number } | undefined;
+  freeAt = -Infinity;
+  /** Some hold of it ended without a release. */
+  abandoned = false;
+  readonly patches = new Set<PendingPatch>();
+  /** Called once its entry is out, or can't be taken out for now. */
+  onFreed: (() => void) | undefined;
+
+  readonly #context: Context;
+  readonly #wake: (claim: Claim) => void;
+  readonly #users = new Set<ClaimUser>();
+  readonly #sentAt = new Map<number, number>();
+  #beat = 0;
+  #seenBeat = 0;
+  #place: Pick<Entry, 'ticket' | 'requestTime'> | undefined;
+  #graceMs = FIRST_GRACE_MS;
+  #yieldGraceMs = 0;
+  #epoch = '';
+  #deleting = false;
+
+  constructor(context: Context, spec: ClaimSpec, afterCall: number, wake: (claim: Claim) => void) {
+    this.#context = context;
+    this.spec = spec;
+    this.afterCall = afterCall;
+    this.#wake = wake;
+    this.entryId = context.random.id();
+    this.createdAt = context.clock.now();
+  }
+
+  get nextBeat(): number {
+    return this.#beat + 1;
+  }
+
+  /** No window that is given from now on may end later. */
+  get validUntil(): number {
+    return Math.min(this.deadline, this.yielding?.endsAt ?? Infinity);
+  }
+
+  use(user: ClaimUser): void {
+    this.#users.add(user);
+  }
+
+  /** The entry goes when its last user has left, and all their windows have ended. */
+  leave(user: ClaimUser, exit?: Exit): void {
+    if (!this.#users.delete(user)) return;
+    if (exit) {
+      this.freeAt = Math.max(this.freeAt, exit.windowsEndAt);
+      this.abandoned ||= !exit.released;
+    }
+    if (this.#users.size > 0) return;
+    this.phase = 'ending';
+    this.failPatches(lost('released'));
+    this.#wake(this);
+  }
+
+  allowQueueing(mayQueue: boolean): void {
+    if (this.mayQueue === mayQueue) return;
+    this.mayQueue = mayQueue;
+    this.#wake(this);
+  }
+
+  applicant(record: LockRecord): Applicant {
+    const { identity, incarnation, pod } = this.#context;
+    const { mode, priority, value } = this.spec;
+    const durationMs = Math.round(1000 * record.policy.leaseDurationSeconds);
+    const graceMs = Math.min(this.#graceMs, durationMs);
+    const who = { id: this.entryId, identity, incarnation, pod, ...this.#place };
+    return { ...who, beat: this.nextBeat, durationMs, graceMs, mode, priority, value };
+  }
+
+  /** Call before the write that carries `nextBeat` is sent, never after. */
+  sending(now: number): void {
+    this.#beat += 1;
+    this.#sentAt.set(this.#beat, now);
+    this.#sentAt.delete(this.#beat - REMEMBERED_BEATS);
+    for (const patch of this.patches) patch.firstBeat ??= this.#beat;
+  }
+
+  /** Ends the hold if its time is up. Every answer asks this first: a timer may be late. */
+  stands(now: number): boolean {
+    if (this.phase === 'held' && now >= this.validUntil) {
+      const { yielding } = this;
+      if (yielding && yielding.endsAt <= this.deadline) this.#lose(yielding.reason);
+      else this.#lose(this.#deleting ? 'deleted' : 'expired');
+    }
+    return this.phase === 'held';
+  }
+
+  /** Takes in the newest record, in which its entry is `holder`, `waiter` or neither. */
+  observe(
+    record: LockRecord,
+    holder: Holder | undefined,
+    waiter: Entry | undefined,
+    governor: Governor,
+  ): void {
+    const now = this.#context.clock.now();
+    this.#yieldGraceMs = this.spec.graceless ? 0 : 1000 * record.policy.yieldGraceSeconds;
+    this.#deleting = record.deleting;
+    if (this.stands(now)) {
+      if (governor.epoch !== this.#epoch) this.#lose('deleted');
+      else if (!holder || record.foreign) this.#lose('removed');
+      else this.#extend(record, holder, governor);
+    } else if (this.phase === 'waiting') {
+      this.#track(holder ?? waiter);
+      this.renewAt = Infinity;
+      if (holder) this.#start(record, holder, governor, now);
+    }
+  }
+
+  announce(queued: Queued): void {
+    this.announced = true;
+    this.#tell({ type: 'queued', queued });
+  }
+
+  /** Starts the grace period, or shortens the one that runs. */
+  askToYield(reason: Reason, graceMs: number = this.#yieldGraceMs): void {
+    const now = this.#context.clock.now();
+    if (!this.stands(now)) return;
+    const endsAt = now + (this.spec.graceless ? 0 : graceMs);
+    if (this.yielding && this.yielding.endsAt <= endsAt) return;
+    this.yielding = { reason, endsAt };
+    this.#tell({ type: 'yield' });
+    this.stands(now);
+    this.#wake(this);
+  }
+
+  fail(error: LockError): void {
+    this.phase = 'ending';
+    this.#tell({ type: 'failed', error });
+  }
+
+  patch(patch: DataPatch): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const pending: PendingPatch = {
+        patch,
+        settle: (error) => {
+          this.patches.delete(pending);
+          if (error) reject(error);
+          else resolve();
+        },
+      };
+      this.patches.add(pending);
+      this.#wake(this);
+    });
+  }
+
+  failPatches(error: LockError): void {
+    for (const patch of this.patches) patch.settle(error);
+  }
+
+  #track(entry: Entry | undefined): void {
+    if (entry) this.#place = { ticket: entry.ticket, requestTime: entry.requestTime };
+    // It was taken for dead, so it comes back with more time to answer.
+    else if (this.recorded && this.mayQueue) this.#graceMs *= 2;
+    this.recorded = entry !== undefined;
+  }
+
+  #start(record: LockRecord, holder: Holder, governor: Governor, now: number): void {
+    if (record.foreign || record.deleting) {
+      // Under a new id, so that a write which takes this entry out can never undercut a grant.
+      this.entryId = this.#context.random.id();
+      this.recorded = false;
+      return;
+    }
+    const { durationMs } = holder;
+    const leftMs = (since: number): number => since + windowMs(durationMs) - now;
+    if (leftMs(governor.vouchedAt) < startingWindowMs(durationMs) / 2) return;
+    const sentAt = this.#sentAt.get(holder.beat) ?? -Infinity;
+    if (leftMs(sentAt) < startingWindowMs(durationMs) || !record.spec.holderIdentity) {
+      this.renewAt = -Infinity;
+      return;
+    }
+    this.phase = 'held';
+    this.token = holder.token;
+    this.durationMs = durationMs;
+    this.grantedAt = now;
+    this.#epoch = governor.epoch;
+    this.#seenBeat = 0;
+    this.#extend(record, holder, governor);
+  }
+
+  #extend(record: LockRecord, holder: Holder, governor: Governor): void {
+    const before = this.deadline;
+    const sentAt = this.#sentAt.get(holder.beat) ?? -Infinity;
+    const since = Math.min(sentAt, governor.vouchedAt);
+    this.deadline = Math.max(before, since + windowMs(this.durationMs));
+    this.data = record.data;
+    if (holder.beat !== this.#seenBeat) {
+      this.#seenBeat = holder.beat;
+      this.renewAt = sentAt + renewalIntervalMs(this.durationMs, this.#context.random.fraction());
+    }
+    // client-go takes a Lease with no holderIdentity at once, so it is put back at once.
+    if (!record.spec.holderIdentity) this.renewAt = -Infinity;
+    for (const patch of this.patches) {
+      if (holder.beat >= (patch.firstBeat ?? Infinity)) patch.settle();
+    }
+    if (this.deadline > before) this.#tell({ type: before === -Infinity ? 'granted' : 'renewed' });
+  }
+
+  #lose(reason: Reason): void {
+    this.phase = 'ending';
+    this.failPatches(lost(reason));
+    this.#tell({ type: 'lost', reason });
+  }
+
+  #tell(event: ClaimEvent): void {
+    // A copy, because a user may bring in another, which must not hear of what came before it.
+    for (const user of Array.from(this.#users)) if (this.#users.has(user)) user(event, this);
+  }
+}

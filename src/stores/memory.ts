@@ -1,0 +1,89 @@
+import { addressId } from '../engine/ask.ts';
+import type { Address, Copy, Present, Store, Watch, WriteOutcome } from '../engine/store.ts';
+import { decode } from '../lock/codec.ts';
+import { EMPTY_DOCUMENT, type LockDocument } from '../lock/document.ts';
+import { isIdle } from '../lock/record.ts';
+
+/** Idle records are dropped whenever there are this many more than after the last time. */
+const COLLECT_EVERY = 10_000;
+
+/** Records in this process's memory, for developing an app without a cluster. */
+export class MemoryStore implements Store {
+  readonly #records = new Map<string, Present>();
+  readonly #watchers = new Map<string, Set<(copy: Copy) => void>>();
+  #version: bigint;
+  #collectAt = COLLECT_EVERY;
+
+  /** Versions start above `floor`. One that follows the time keeps tokens rising over a restart. */
+  constructor(floor = 0n) {
+    this.#version = floor;
+  }
+
+  read(address: Address): Promise<Copy> {
+    return Promise.resolve(this.#current(addressId(address)));
+  }
+
+  create(address: Address): Promise<WriteOutcome> {
+    const id = addressId(address);
+    const current = this.#records.get(id);
+    if (current) return Promise.resolve({ kind: 'conflict', current });
+    if (this.#records.size >= this.#collectAt) this.#collect();
+    return Promise.resolve(this.#put(id, String(this.#version + 1n), EMPTY_DOCUMENT));
+  }
+
+  write(address: Address, base: Present, document: LockDocument): Promise<WriteOutcome> {
+    const id = addressId(address);
+    const current = this.#current(id);
+    const matches = current.kind === 'present' && current.version === base.version;
+    return Promise.resolve(
+      matches ? this.#put(id, base.uid, document) : { kind: 'conflict', current },
+    );
+  }
+
+  watch(address: Address, onCopy: (copy: Copy) => void): Watch {
+    const id = addressId(address);
+    const watchers = this.#watchers.get(id) ?? new Set();
+    const watcher = (copy: Copy): void => {
+      queueMicrotask(() => {
+        if (watchers.has(watcher)) onCopy(copy);
+      });
+    };
+    this.#watchers.set(id, watchers.add(watcher));
+    watcher(this.#current(id));
+    return {
+      close: () => {
+        if (watchers.delete(watcher) && watchers.size === 0) this.#watchers.delete(id);
+      },
+    };
+  }
+
+  #current(id: string): Copy {
+    return this.#records.get(id) ?? { kind: 'absent', version: this.#version };
+  }
+
+  #put(id: string, uid: string, document: LockDocument): Present {
+    this.#version += 1n;
+    const copy: Present = {
+      kind: 'present',
+      version: this.#version,
+      uid,
+      deleting: false,
+      document,
+    };
+    this.#records.set(id, copy);
+    for (const watcher of this.#watchers.get(id) ?? []) watcher(copy);
+    return copy;
+  }
+
+  #collect(): void {
+    for (const [id, copy] of this.#records) {
+      if (this.#watchers.has(id)) continue;
+      const decoded = decode(copy);
+      if (decoded.kind === 'record' && !decoded.record.declared && isIdle(decoded.record)) {
+        this.#records.delete(id);
+      }
+    }
+    this.#version += 1n;
+    this.#collectAt = this.#records.size + COLLECT_EVERY;
+  }
+}
