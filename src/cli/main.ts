@@ -1,5 +1,6 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { register as registerOperator } from './commands/operator.ts';
 import { UsageError, applyEnvironment } from './flags.ts';
 
 /** Runs the executable. A command loads its implementation only when chosen, to start quickly. */
@@ -12,6 +13,8 @@ export async function main(argv: string[]): Promise<void> {
       outputError: (text, write) => write(`${text.trim().replaceAll('\n', ' ')}\n`),
     })
     .hook('preAction', (_program, command) => applyEnvironment(command, process.env));
+
+  registerOperator(program);
 
   try {
     await program.parseAsync(argv);

@@ -44,8 +44,9 @@ const TIMING: WatchTiming = {
 
 const PAGE_SIZE = '500';
 
-function acceptFor(selection: Selection, kind: string): string | undefined {
-  return selection.metadataOnly ? `application/json;as=${kind};g=meta.k8s.io;v=v1` : undefined;
+/** The `Accept` header that asks for `metadata` alone. */
+export function metadataAccept(kind: `PartialObjectMetadata${'' | 'List'}`): string {
+  return `application/json;as=${kind};g=meta.k8s.io;v=v1`;
 }
 
 function selectors({ name, labelSelector }: Selection): Record<string, string | undefined> {
@@ -59,7 +60,7 @@ export async function listAll<T>(
   timeoutMs?: number,
 ): Promise<Reply<List<T>>> {
   const { resource, namespace, name } = selection;
-  const accept = acceptFor(selection, 'PartialObjectMetadataList');
+  const accept = selection.metadataOnly ? metadataAccept('PartialObjectMetadataList') : undefined;
   const limit = name === undefined ? PAGE_SIZE : undefined;
   const items: T[] = [];
   let next: string | undefined;
@@ -164,7 +165,7 @@ export function listAndWatch<T extends KubeObject>(
     const opened = await client.stream(
       { resource: selection.resource, namespace: selection.namespace },
       {
-        accept: acceptFor(selection, 'PartialObjectMetadata'),
+        accept: selection.metadataOnly ? metadataAccept('PartialObjectMetadata') : undefined,
         timeoutMs: timing.patienceMs,
         query: {
           ...selectors(selection),

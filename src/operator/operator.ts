@@ -1,0 +1,146 @@
+import type { Registry } from 'prom-client';
+import type { Clock, Random } from '../engine/clock.ts';
+import type { EngineEvent } from '../engine/context.ts';
+import { Engine } from '../engine/engine.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { KubeFailure } from '../kube/failure.ts';
+import type { Resource } from '../kube/resources.ts';
+import { LeaseStore } from '../stores/lease.ts';
+import type { Logger } from '../telemetry/logger.ts';
+import { Api } from './api.ts';
+import { EventRecorder } from './events.ts';
+import { OperatorMetrics } from './metrics.ts';
+import { WorkQueue } from './queue.ts';
+import { Reconciler } from './reconciler.ts';
+import { DISTRIBUTED_LOCKS, type Key } from './resource.ts';
+import { type Scope, World } from './world.ts';
+
+export interface OperatorOptions {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly log: Logger;
+  readonly registry: Registry;
+  readonly scope: Scope;
+  readonly identity: string;
+  /** The Lease on which the replicas elect their leader. */
+  readonly election: {
+    readonly namespace: string;
+    readonly name: string;
+    readonly durationMs: number;
+  };
+  readonly collectAfterMs: number;
+  readonly metricsMaxLocks: number;
+}
+
+/** One replica. Every replica watches; the one that leads reconciles. */
+export class Operator {
+  readonly #options: OperatorOptions;
+  readonly #engine: Engine;
+  readonly #world: World;
+  readonly #queue: WorkQueue;
+  readonly #stop = new AbortController();
+
+  constructor(options: OperatorOptions) {
+    const { client, clock, random, log, identity, election, collectAfterMs } = options;
+    this.#options = options;
+    this.#engine = new Engine({
+      store: new LeaseStore(client, election.namespace),
+      clock,
+      random,
+      identity,
+      leaseDurationMs: election.durationMs,
+      onEvent: (event) => this.#onElection(event),
+    });
+    const world = new World(options.scope, clock, {
+      onChange: (key) => this.#enqueue(key),
+      onState: (resource, failure) => this.#onWatch(resource, failure),
+      onExpiry: () => {
+        if (this.#leads) metrics.expiredHolders.inc();
+      },
+    });
+    const metrics = new OperatorMetrics(options.registry, {
+      world,
+      clock,
+      maxLocks: options.metricsMaxLocks,
+      isLeader: () => this.#leads,
+      queueDepth: () => this.#queue.depth,
+    });
+    const context = { world, api: new Api(client, () => this.#leadingForMs()), clock, random, log };
+    const reconciler = new Reconciler(context, {
+      ownLease: `${election.namespace}/${election.name}`,
+      collectAfterMs,
+      events: new EventRecorder(context, identity),
+      metrics,
+    });
+    this.#world = world;
+    // Work that a follower drops is not lost: a new leader looks at everything.
+    this.#queue = new WorkQueue(
+      async (key) =>
+        this.#leads ? reconciler.reconcile(key) : { kind: 'done', againAt: Infinity },
+      clock,
+      random,
+    );
+  }
+
+  /** Needs no answer from the cluster: it joins when the API server is up. */
+  start(): void {
+    const { client, clock, election } = this.#options;
+    this.#world.start(client, this.#stop.signal);
+    this.#engine.elections.campaign(
+      election.name,
+      {},
+      { kind: 'standing', persistent: true, receivedAt: clock.now(), listener: () => undefined },
+    );
+  }
+
+  /** Stops writing, then resigns, so that a standby takes over at once. */
+  async close(): Promise<void> {
+    this.#stop.abort();
+    this.#queue.close();
+    await this.#engine.drain(0);
+    this.#engine.close();
+  }
+
+  get #leads(): boolean {
+    return this.#leadingForMs() > 0;
+  }
+
+  #leadingForMs(): number {
+    if (this.#stop.signal.aborted) return 0;
+    const candidacy = this.#engine.elections.candidacies.get(this.#options.election.name);
+    return candidacy?.hold?.remainingMs() ?? 0;
+  }
+
+  #enqueue(key: Key): void {
+    if (this.#leads) this.#queue.add(key);
+  }
+
+  #enqueueAll(): void {
+    for (const key of this.#world.keys()) this.#queue.add(key);
+  }
+
+  #onElection(event: EngineEvent): void {
+    const { log, identity } = this.#options;
+    if (event.type === 'granted') {
+      log.info({ identity }, 'leading');
+      this.#enqueueAll();
+    } else if (event.type === 'ended') {
+      log.info({ identity, reason: event.reason }, 'no longer leading');
+    } else if (event.type === 'trouble') {
+      log.warn({ detail: event.detail }, 'election trouble');
+    }
+  }
+
+  #onWatch(resource: Resource, failure: KubeFailure | undefined): void {
+    const { log } = this.#options;
+    if (failure) {
+      const missing = resource === DISTRIBUTED_LOCKS && failure.status === 404;
+      const detail = missing ? 'the DistributedLock CRD is not installed' : failure.message;
+      log.warn({ resource: resource.plural, detail }, 'cannot watch');
+    } else {
+      log.info({ resource: resource.plural }, 'watching');
+    }
+    if (this.#leads) this.#enqueueAll();
+  }
+}

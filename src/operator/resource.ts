@@ -1,0 +1,116 @@
+import type { KubeObject, Metadata, OwnerReference, Resource } from '../kube/resources.ts';
+import { FINALIZER, LABEL } from '../protocol/names.ts';
+import type { HolderKind, Mode, Policy } from '../protocol/wire.ts';
+
+export const DISTRIBUTED_LOCKS: Resource = {
+  group: 'leasehold.dev',
+  version: 'v1',
+  plural: 'distributedlocks',
+};
+
+export const LOCK_TYPE = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLock' } as const;
+
+export const MANAGED_SELECTOR = `${LABEL.managed}=true`;
+
+/** On the Lease of a lock with keys: the largest lease duration that it has had, in seconds. */
+export const LONGEST_DURATION_ANNOTATION = 'leasehold.dev/longest-lease-duration';
+
+/** Put on a DistributedLock by `leasehold cleanup`, with a new value on each run. */
+export const CLEANUP_ANNOTATION = 'leasehold.dev/cleanup';
+
+/** The API server fills in the defaults, so only fields without one can be missing. */
+export interface LockSpec extends Policy {
+  readonly labelHolders: boolean;
+  readonly serviceAccountNames: readonly string[];
+}
+
+export interface Condition {
+  readonly type: 'Ready' | 'Held' | 'Suspended';
+  readonly status: 'True' | 'False' | 'Unknown';
+  readonly reason: string;
+  readonly message: string;
+  readonly lastTransitionTime: string;
+  readonly observedGeneration?: number | undefined;
+}
+
+export interface HolderStatus {
+  readonly identity: string;
+  readonly mode: Mode;
+  readonly token?: string | undefined;
+  readonly acquireTime?: string | undefined;
+  /** Left out for an app's hold. */
+  readonly kind?: HolderKind | undefined;
+  readonly value?: string | undefined;
+}
+
+export interface LockStatus {
+  readonly observedGeneration?: number | undefined;
+  readonly conditions?: readonly Condition[];
+  readonly holders?: readonly HolderStatus[];
+  readonly waiting?: number;
+  readonly transitions?: number;
+}
+
+export interface DistributedLock extends KubeObject {
+  readonly spec: LockSpec;
+  readonly status?: LockStatus;
+}
+
+/** Why a lock is not Ready. */
+export interface Problem {
+  readonly reason: string;
+  readonly message: string;
+}
+
+/** `namespace/name`. A lock and its Lease have the same key, and so are reconciled together. */
+export type Key = string;
+
+export function keyOf({ metadata }: KubeObject, name = metadata.name): Key {
+  return `${metadata.namespace ?? ''}/${name}`;
+}
+
+export function splitKey(key: Key): { namespace: string; name: string } {
+  const [namespace = '', name = ''] = key.split('/');
+  return { namespace, name };
+}
+
+export function isDeleting({ metadata }: KubeObject): boolean {
+  return metadata.deletionTimestamp !== undefined;
+}
+
+export function isManaged({ metadata }: KubeObject): boolean {
+  return metadata.labels?.[LABEL.managed] === 'true';
+}
+
+export function hasFinalizer({ metadata }: KubeObject): boolean {
+  return metadata.finalizers?.includes(FINALIZER) ?? false;
+}
+
+export function finalizersWith({ finalizers = [] }: Partial<Metadata>): readonly string[] {
+  return finalizers.includes(FINALIZER) ? finalizers : [...finalizers, FINALIZER];
+}
+
+export function withMetadata<T extends KubeObject>(object: T, changes: Partial<Metadata>): T {
+  return { ...object, metadata: { ...object.metadata, ...changes } };
+}
+
+export function withoutFinalizer<T extends KubeObject>(object: T): T {
+  const finalizers = object.metadata.finalizers?.filter((name) => name !== FINALIZER);
+  return withMetadata(object, { finalizers });
+}
+
+export function isOwnedBy({ metadata }: KubeObject, lock: DistributedLock): boolean {
+  return metadata.ownerReferences?.some((owner) => owner.uid === lock.metadata.uid) ?? false;
+}
+
+/** `owners`, with `lock` in the place of any earlier lock of that name. */
+export function ownersWith(
+  lock: DistributedLock,
+  owners: readonly OwnerReference[] = [],
+): OwnerReference[] {
+  const { name, uid } = lock.metadata;
+  const others = owners.filter((owner) => owner.kind !== LOCK_TYPE.kind || owner.name !== name);
+  // An object can have one controller only.
+  const controller = !others.some((owner) => owner.controller);
+  return [...others, { ...LOCK_TYPE, name, uid, controller }];
+}
