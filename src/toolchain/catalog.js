@@ -22,6 +22,7 @@ import { NODE_MAJOR } from './node-version.js';
 const NODE = '24.16.0';
 const KUBERNETES = '1.34.3';
 const OLDEST_KUBERNETES = '1.29';
+const KIND = '0.31.0';
 const HELM = '4.2.0';
 const PROMETHEUS = '2.34.0';
 /** conda-forge's etcd is 3.4, whose own releases have no build for Apple silicon. */
@@ -93,7 +94,8 @@ export const CATALOG = [
   {
     name: 'kubernetes-client',
     version: KUBERNETES,
-    oldest: OLDEST_KUBERNETES,
+    // kubectl supports servers within one minor version of its own.
+    oldest: '1.33',
     programs: { kubectl: ['version', '--client'] },
     release: kubernetesRelease,
   },
@@ -105,6 +107,16 @@ export const CATALOG = [
     release({ os, arch }) {
       const url = `https://get.helm.sh/helm-v${HELM}-${os}-${arch}.tar.gz`;
       return { url, checksumsUrl: `${url}.sha256sum`, binDir: `${os}-${arch}` };
+    },
+  },
+  {
+    name: 'kind',
+    version: KIND,
+    oldest: '0.22',
+    programs: { kind: ['version'] },
+    release({ os, arch }) {
+      const url = `https://github.com/kubernetes-sigs/kind/releases/download/v${KIND}/kind-${os}-${arch}`;
+      return { url, checksumsUrl: `${url}.sha256sum` };
     },
   },
   {

@@ -93,7 +93,7 @@ function sourcesOf(name, owner, env, report) {
     sources.push({
       origin: 'release download',
       entry,
-      program: join(entry, release.binDir ?? '', name),
+      program: join(entry, release.binDir ? join(release.binDir, name) : basename(release.url)),
       install(directory) {
         report(`Downloading ${release.url} (only once)...`);
         return installRelease(release, directory, report);

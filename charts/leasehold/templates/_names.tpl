@@ -1,0 +1,42 @@
+{{/* Short enough for every suffix to fit in a Service's name. */}}
+{{- define "leasehold.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-leasehold" .Release.Name) (contains "leasehold" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "leasehold.operatorName" -}}
+{{ include "leasehold.fullname" . }}-operator
+{{- end }}
+
+{{- define "leasehold.webhookName" -}}
+{{ include "leasehold.fullname" . }}-webhook
+{{- end }}
+
+{{- define "leasehold.selectorLabels" -}}
+app.kubernetes.io/name: leasehold
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "leasehold.labels" -}}
+{{- $labels := dict
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/managed-by" .Release.Service
+  "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_") -}}
+{{- merge (include "leasehold.selectorLabels" . | fromYaml) $labels .Values.commonLabels | toYaml }}
+{{- end }}
+
+{{/* Takes the root and further labels, which can't replace the chart's own. */}}
+{{- define "leasehold.labelsWith" -}}
+{{- merge (include "leasehold.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
+{{- end }}
+
+{{- define "leasehold.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{/* Not empty when the operator makes the webhook's certificate. */}}
+{{- define "leasehold.ownCertificate" -}}
+{{- if and .Values.webhook.enabled (not .Values.webhook.certManager.enabled) }}true{{ end -}}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- if .Values.podMonitor.enabled }}
+{{- $labels := include "leasehold.labelsWith" (list . .Values.podMonitor.labels) -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "leasehold.operatorName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "leasehold.selectorLabels" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.podMonitor.interval }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "leasehold.fullname" . }}-sidecar
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  namespaceSelector:
+    {{- with .Values.watchNamespaces }}
+    matchNames: {{ toJson . }}
+    {{- else }}
+    any: true
+    {{- end }}
+  selector:
+    matchLabels:
+      leasehold.dev/inject: "true"
+  podMetricsEndpoints:
+    - port: leasehold
+      interval: {{ .Values.podMonitor.interval }}
+{{- end }}

@@ -1,0 +1,106 @@
+# The start of every object's name. By default the release's name, with "-leasehold" if it lacks it.
+fullnameOverride: ''
+# Added to every object.
+commonLabels: {}
+
+# One image serves the operator and the injected sidecars.
+image:
+  repository: leasehold
+  # By default the chart's appVersion.
+  tag: ''
+  # sha256:..., which takes the place of the tag.
+  digest: ''
+  pullPolicy: IfNotPresent
+  # Names of Secrets. Each must exist here, and in every namespace that has sidecars.
+  pullSecrets: []
+
+crds:
+  # Switch off if the CRD is managed elsewhere, or by another release. Uninstalling keeps it.
+  install: true
+
+# The namespaces to serve, which must exist. The operator gets no rights on locks, Leases, pods or
+# Roles outside them. Empty means all.
+watchNamespaces: []
+
+# `labelHolders`. Off, the operator has no rights on pods.
+holderLabels:
+  enabled: true
+# `serviceAccountNames`. Off, the operator has no rights on Roles and RoleBindings.
+lockRoles:
+  enabled: true
+
+rbac:
+  # Lets the built-in view, edit and admin roles cover DistributedLocks.
+  aggregate: true
+
+operator:
+  replicas: 2
+  logLevel: info
+  extraArgs: []
+  # No CPU limit: throttling delays renewals.
+  resources:
+    requests: { cpu: 20m, memory: 128Mi }
+    limits: { memory: 512Mi }
+  podDisruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  # Empty spreads the replicas over nodes and zones, as far as there are any.
+  topologySpreadConstraints: []
+  affinity: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ''
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext:
+    runAsNonRoot: true
+    seccompProfile: { type: RuntimeDefault }
+
+# Injects the sidecar into pods labelled leasehold.dev/inject: "true".
+webhook:
+  enabled: true
+  # The API server must be able to reach the operator's pods on this port.
+  port: 9443
+  timeoutSeconds: 10
+  # Never injected, like kube-system and the release's own namespace.
+  excludeNamespaces: []
+  # Off, the operator makes and renews its own certificate.
+  certManager:
+    enabled: false
+    # Such as {kind: ClusterIssuer, name: internal}. Empty makes a self-signed CA for the webhook.
+    issuerRef: {}
+
+sidecar:
+  resources:
+    requests: { cpu: 10m, memory: 96Mi }
+    limits: { memory: 256Mi }
+
+# For the Prometheus Operator: scrapes the operator and the injected sidecars.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: '1'
+
+# Limits the operator's traffic. An empty list of peers allows any.
+networkPolicy:
+  enabled: false
+  webhookFrom: []
+  metricsFrom: []
+  apiServerTo: []
+  apiServerPorts: [443, 6443]
+
+# Gives Lease calls a share of the API server of their own, so that an app's other calls can't
+# delay its renewals.
+flowSchema:
+  enabled: false
+  nominalConcurrencyShares: 20
+  # After Kubernetes' own components (up to 900), before all other service accounts (9000).
+  matchingPrecedence: 1000

@@ -1,0 +1,209 @@
+// One cluster's life, in order: from `helm install` to an empty cluster again. Everything runs with
+// the chart's own RBAC, in namespaces that enforce Pod Security `restricted`.
+import { afterEach, beforeAll, expect, test } from 'vitest';
+import { consistently, eventually } from '../support/index.ts';
+import * as platform from './platform.ts';
+import { APPS, PATIENCE, SYSTEM, WorkLog, applyExample, get, kubectl } from './platform.ts';
+
+const { helm, installOrUpgrade, killApp, podsOf, rolledOut } = platform;
+
+const OPERATOR = [`--namespace=${SYSTEM}`, 'deployment/leasehold-operator'];
+
+const web = new WorkLog('web');
+const worker = new WorkLog('worker');
+
+const nameOf = (object) => object.metadata.name;
+const isReady = (pod) =>
+  pod.status.conditions.some((c) => c.type === 'Ready' && c.status === 'True');
+
+/** The answers of the Service to 10 requests, each on a new connection. */
+async function askService() {
+  const { clusterIP } = (await get('service', 'web-leader')).spec;
+  const [from] = await podsOf('web');
+  const script = `for (let i = 0; i < 10; i++) {
+    const answer = await fetch('http://${clusterIP}', { headers: { connection: 'close' }, signal: AbortSignal.timeout(5000) });
+    console.log(answer.status, (await answer.text()).trim());
+  }`;
+  const command = ['node', '--input-type=module', '--eval', script];
+  const answers = await kubectl('exec', nameOf(from), '--container=app', '--', ...command);
+  return answers.trim().split('\n');
+}
+
+async function expectServiceToReachLeader() {
+  const { pod } = await web.nextWork();
+  await eventually(async () => {
+    expect(await askService()).toEqual(Array(10).fill(`200 ${pod}`));
+  }, PATIENCE);
+  return pod;
+}
+
+/** Kills the leading worker's app. Gives the time from its last work to the next leader's first. */
+async function killLeadingWorker() {
+  const old = await worker.nextWork();
+  await killApp(old.pod);
+  const next = await eventually(async () => {
+    await worker.follow();
+    return worker.work.find(({ token }) => token > old.token) ?? false;
+  }, PATIENCE);
+  expect(next.pod).not.toBe(old.pod);
+  expect(worker.overlaps).toEqual([]);
+  return next.atMs - worker.work.findLast(({ token }) => token === old.token)!.atMs;
+}
+
+function allWorkersCampaign() {
+  return eventually(async () => {
+    const { annotations } = (await get('lease', 'worker')).metadata;
+    return JSON.parse(annotations['leasehold.dev/state']).waiters.length === 2;
+  }, PATIENCE);
+}
+
+async function showCluster() {
+  for (const args of [
+    ['get', 'pods,distributedlocks,leases', '--all-namespaces'],
+    ['get', 'events', '--all-namespaces', '--field-selector=type=Warning'],
+    ['logs', `--namespace=${SYSTEM}`, '--selector=app.kubernetes.io/name=leasehold', '--tail=30'],
+    ['logs', '--selector=leasehold.dev/inject', '--container=leasehold', '--prefix', '--tail=8'],
+  ]) {
+    console.log(await kubectl(...args).catch(String));
+  }
+}
+
+beforeAll(async () => {
+  for (const namespace of [SYSTEM, APPS]) {
+    await kubectl('create', 'namespace', namespace);
+    await kubectl('label', 'namespace', namespace, 'pod-security.kubernetes.io/enforce=restricted');
+  }
+  await installOrUpgrade('flowSchema.enabled=true').catch(async (error) => {
+    await showCluster();
+    throw error;
+  });
+});
+
+afterEach(async ({ task }) => {
+  if (task.result?.state === 'fail') await showCluster();
+});
+
+test('three replicas elect one leader, and the Service reaches only that pod', async () => {
+  await applyExample('leader-service');
+  const pods = await rolledOut('web');
+  expect(pods.map(isReady)).toEqual([true, true, true]);
+
+  const leader = await expectServiceToReachLeader();
+  const labelled = await get('pods', '--selector=holder.leasehold.dev/web');
+  expect(labelled.items.map(nameOf)).toEqual([leader]);
+  expect((await get('distributedlock', 'web')).status.holders).toMatchObject([
+    { identity: leader },
+  ]);
+  expect(web.overlaps).toEqual([]);
+});
+
+test('a pod with a Role for one lock can use no other', async () => {
+  const [pod] = await podsOf('web');
+  const script = `fetch(process.env.LEASEHOLD_URL + '/v1/locks/other/acquire', { method: 'POST' })
+    .then((answer) => answer.text()).then(console.log)`;
+  const answer = await kubectl('exec', nameOf(pod), '--container=app', '--', 'node', '-e', script);
+  expect(JSON.parse(answer)).toMatchObject({ status: 403, code: 'forbidden' });
+});
+
+test('a rolling update completes, never with two leaders', async () => {
+  const before = (await podsOf('web')).map(nameOf);
+  await kubectl('rollout', 'restart', 'deployment/web');
+  const after = (await rolledOut('web')).map(nameOf);
+  expect(after.filter((name) => !before.includes(name))).toHaveLength(3);
+
+  expect(after).toContain(await expectServiceToReachLeader());
+  expect(before).toContain(web.work[0]!.pod);
+  expect(web.overlaps).toEqual([]);
+});
+
+test('when the app container is killed, another pod leads within a second', async () => {
+  await applyExample('worker');
+  await rolledOut('worker');
+  await allWorkersCampaign();
+  const gapMs = await killLeadingWorker();
+  console.log(`From the killed leader's last work to the next one's first: ${gapMs} ms`);
+  expect(gapMs).toBeLessThan(1000);
+});
+
+test('five pods migrate in an init container, one at a time, with curl alone', async () => {
+  await applyExample('migration');
+  const pods = await rolledOut('shop');
+  const steps: { atMs: number; text: string }[] = [];
+  for (const pod of pods) {
+    const log = await kubectl('logs', nameOf(pod), '--container=migrate', '--timestamps');
+    for (const [, time, text] of log.matchAll(/^(\S+) migration (\w+)$/gm)) {
+      steps.push({ atMs: Date.parse(time!), text: text! });
+    }
+  }
+  const inOrder = steps.toSorted((a, b) => a.atMs - b.atMs).map(({ text }) => text);
+  expect(inOrder).toEqual(Array.from({ length: 5 }, () => ['started', 'finished']).flat());
+  await kubectl('delete', 'deployment', 'shop', '--cascade=foreground');
+});
+
+test('a Job with the sidecar completes', async () => {
+  await applyExample('job');
+  await kubectl('wait', 'job/report', '--for=condition=Complete', '--timeout=4m');
+  expect(await kubectl('logs', 'job/report', '--container=report')).toBe('writing the report\n');
+  const [pod] = (await get('pods', '--selector=job-name=report')).items;
+  expect(pod.status.initContainerStatuses).toMatchObject([
+    { name: 'leasehold', restartCount: 0, state: { terminated: { exitCode: 0 } } },
+  ]);
+});
+
+test('with the operator scaled to zero, locks still change hands', async () => {
+  await kubectl('scale', ...OPERATOR, '--replicas=0');
+  await eventually(
+    async () => (await get('pods', `--namespace=${SYSTEM}`)).items.length === 0,
+    PATIENCE,
+  );
+  await allWorkersCampaign();
+  await killLeadingWorker();
+
+  const injected = ['--labels=leasehold.dev/inject=true', '--dry-run=server'];
+  await expect(kubectl('run', 'new', '--image=node:24-slim', ...injected)).rejects.toThrow(
+    'failed calling webhook "inject.leasehold.dev"',
+  );
+
+  await kubectl('scale', ...OPERATOR, '--replicas=2');
+  await kubectl('rollout', 'status', ...OPERATOR, '--timeout=4m');
+  const { pod } = await worker.nextWork();
+  await eventually(async () => {
+    const { status } = await get('distributedlock', 'worker');
+    expect(status.holders).toMatchObject([{ identity: pod }]);
+  }, PATIENCE);
+});
+
+test('helm upgrade disturbs no holder', async () => {
+  const holders = async () => {
+    const work = await Promise.all([web.nextWork(), worker.nextWork()]);
+    return work.map(({ pod, token }) => ({ pod, token }));
+  };
+  const operators = async () => (await get('pods', `--namespace=${SYSTEM}`)).items.map(nameOf);
+  const [before, oldOperators] = [await holders(), await operators()];
+
+  await installOrUpgrade('flowSchema.enabled=true', 'operator.logLevel=debug');
+  await eventually(
+    async () => !(await operators()).some((name) => oldOperators.includes(name)),
+    PATIENCE,
+  );
+  // A whole lease duration, in which a holder that could no longer renew would lose.
+  await consistently(async () => expect(await holders()).toEqual(before), 15_000, 2000);
+  expect(await expectServiceToReachLeader()).toBe(before[0]!.pod);
+
+  await kubectl('delete', 'job', 'report');
+  await applyExample('job');
+  await kubectl('wait', 'job/report', '--for=condition=Complete', '--timeout=4m');
+});
+
+test('after clean-up and uninstall, the namespace can be deleted', async () => {
+  await kubectl('delete', 'deployments,jobs', '--all', '--cascade=foreground');
+  await kubectl('exec', ...OPERATOR, '--', 'leasehold', 'cleanup');
+  await helm('uninstall', 'leasehold', '--wait');
+
+  const { items } = await get('distributedlocks');
+  expect(items.map(nameOf)).toEqual(['shop-migration', 'web', 'worker']);
+  await kubectl('delete', 'namespace', APPS, SYSTEM, '--timeout=3m');
+  await kubectl('delete', 'crd', 'distributedlocks.leasehold.dev', '--timeout=1m');
+  const leftOver = await kubectl('get', 'clusterroles,mutatingwebhookconfigurations,namespaces');
+  expect(leftOver).not.toMatch(/leasehold|namespace\/apps/);
+});
