@@ -1,6 +1,7 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { register as registerOperator } from './commands/operator.ts';
+import { register as registerSidecar } from './commands/sidecar.ts';
 import { UsageError, applyEnvironment } from './flags.ts';
 
 /** Runs the executable. A command loads its implementation only when chosen, to start quickly. */
@@ -14,6 +15,7 @@ export async function main(argv: string[]): Promise<void> {
     })
     .hook('preAction', (_program, command) => applyEnvironment(command, process.env));
 
+  registerSidecar(program);
   registerOperator(program);
 
   try {

@@ -3,7 +3,13 @@ import { LockError } from '../protocol/errors.ts';
 import { Alarm } from './alarm.ts';
 import type { Terms } from './ask.ts';
 import type { Hold } from './hold.ts';
-import type { Caller, Connection, Request, RequestEvent } from './request.ts';
+import {
+  type Caller,
+  type Connection,
+  type Request,
+  type RequestEvent,
+  isFinal,
+} from './request.ts';
 import type { Requests } from './requests.ts';
 import { shuttingDown } from './session.ts';
 import type { Surroundings } from './wait.ts';
@@ -193,8 +199,4 @@ export class Candidacy {
     }
     return true;
   }
-}
-
-function isFinal({ event }: RequestEvent): boolean {
-  return event === 'lost' || event === 'released' || event === 'refused';
 }

@@ -85,7 +85,7 @@ export class Hold {
   lend(receivedAt: number, longestMs = Infinity): HoldInfo | undefined {
     const now = this.#context.clock.now();
     const validUntil = Math.min(this.#validUntil(now), now + longestMs);
-    if (validUntil <= now) return undefined;
+    if (this.endReason) return undefined;
     this.#promisedUntil = Math.max(this.#promisedUntil, validUntil);
     const { spec, token, data } = this.#first;
     return {

@@ -14,10 +14,14 @@ export type RequestEvent =
   | Exclude<HoldStreamEvent, { event: 'ping' | 'timeout' }>
   | { readonly event: 'refused'; readonly error: LockError; readonly timedOut: boolean };
 
+export function isFinal({ event }: RequestEvent): boolean {
+  return event === 'lost' || event === 'released' || event === 'refused';
+}
+
 export interface Caller {
   /**
    * A `stream` hears every event, and the hold ends with the last stream. A `reply` hears one, and
-   * the hold then stays until it is released. A `standing` caller is given no windows.
+   * the hold then stays until it is released. A `standing` caller's windows are empty.
    */
   readonly kind: 'stream' | 'reply' | 'standing';
   /** When its request arrived, by the engine's clock: what `validUntilMs` counts from. */
@@ -188,7 +192,7 @@ export class Request {
 
   #lend(line: Line, hold: Hold, event: 'granted' | 'renewed'): void {
     const { kind, receivedAt, listener } = line.caller;
-    const info = kind === 'standing' ? undefined : hold.lend(receivedAt);
+    const info = hold.lend(receivedAt, kind === 'standing' ? 0 : Infinity);
     if (!info) return;
     if (kind === 'reply') {
       this.#kept = true;

@@ -1,0 +1,107 @@
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
+import type { EngineEvent } from '../engine/context.ts';
+import type { Engine } from '../engine/engine.ts';
+import { METRIC_PREFIX, OTHER_LOCKS } from '../telemetry/metrics.ts';
+
+/** The first so many locks that a sidecar uses get series of their own. */
+export const LABELLED_LOCKS = 100;
+
+const WAIT_BUCKETS = [0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 15, 60, 300, 1800];
+const HOLD_BUCKETS = [0.01, 0.1, 1, 5, 15, 60, 300, 1800, 3600, 21_600, 86_400];
+
+/** Registers the sidecar's metrics, and returns what feeds them. `engine` is called on a scrape. */
+export function sidecarMetrics(
+  registry: Registry,
+  engine: () => Engine,
+): (event: EngineEvent) => void {
+  const labelled = new Set<string>();
+  const named = (
+    name: string,
+    help: string,
+  ): { name: string; help: string; registers: Registry[] } => ({
+    name: METRIC_PREFIX + name,
+    help,
+    registers: [registry],
+  });
+  const counter = (name: string, help: string, label: string): Counter =>
+    new Counter({ ...named(name, help), labelNames: ['lock', label] });
+  const histogram = (name: string, help: string, buckets: number[]): Histogram =>
+    new Histogram({ ...named(name, help), labelNames: ['lock'], buckets });
+
+  const acquisitions = counter(
+    'acquisitions_total',
+    'Requests for a lock, by how they ended',
+    'result',
+  );
+  const renewals = counter('renewals_total', 'Attempts to renew a hold', 'result');
+  const yields = counter('yields_total', 'Holds that were asked to yield', 'reason');
+  const losses = counter('holds_lost_total', 'Holds that ended without a release', 'reason');
+  const waits = histogram('acquire_duration_seconds', 'From a request to its grant', WAIT_BUCKETS);
+  const holds = histogram('hold_duration_seconds', 'From a grant to its end', HOLD_BUCKETS);
+
+  const labelOf = (name: string): string => {
+    if (labelled.has(name)) return name;
+    if (labelled.size >= LABELLED_LOCKS) return OTHER_LOCKS;
+    labelled.add(name);
+    // Prometheus sees an increase only from a sample that it has, so the rare ones start at 0.
+    losses.inc({ lock: name, reason: 'expired' }, 0);
+    renewals.inc({ lock: name, result: 'error' }, 0);
+    return name;
+  };
+
+  /** Counts `current()` by the clock at the scrape. Each of `known` that isn't in it reports 0. */
+  const gauge = (
+    name: string,
+    help: string,
+    known: () => Iterable<string>,
+    current: () => string[],
+  ): void => {
+    const collect = function (this: Gauge): void {
+      this.reset();
+      for (const lock of known()) this.set({ lock }, 0);
+      for (const lock of new Set(current())) this.inc({ lock: labelOf(lock) });
+    };
+    registry.registerMetric(
+      new Gauge({ ...named(name, help), registers: [], labelNames: ['lock'], collect }),
+    );
+  };
+  const candidacies = (): string[] => [...engine().elections.candidacies.keys()];
+  gauge(
+    'lock_held',
+    '1 while this sidecar holds the lock, or any key of it',
+    () => labelled,
+    () =>
+      engine()
+        .holds()
+        .flatMap((hold) => hold.locks),
+  );
+  gauge(
+    'election_is_leader',
+    '1 while this sidecar leads the election',
+    () => candidacies().map(labelOf),
+    () => candidacies().filter((name) => engine().elections.leads(name)),
+  );
+
+  return (event) => {
+    if (event.type === 'trouble') return;
+    const lock = labelOf(event.lock);
+    switch (event.type) {
+      case 'granted':
+        acquisitions.inc({ lock, result: 'granted' });
+        waits.observe({ lock }, event.waitedMs / 1000);
+        break;
+      case 'not-granted':
+        acquisitions.inc({ lock, result: event.result });
+        break;
+      case 'renewal':
+        renewals.inc({ lock, result: event.result });
+        break;
+      case 'yield':
+        yields.inc({ lock, reason: event.reason });
+        break;
+      case 'ended':
+        holds.observe({ lock }, event.heldMs / 1000);
+        if (event.reason !== 'released') losses.inc({ lock, reason: event.reason });
+    }
+  };
+}

@@ -1,0 +1,38 @@
+import { STATUS_CODES, type ServerResponse } from 'node:http';
+import { ERROR_STATUS, type LockError, type Problem } from '../protocol/errors.ts';
+
+const RETRY_AFTER_SECONDS = '1';
+
+/** Nothing is cached: an answer about a lock is true only when it is given. */
+export function sendJson(
+  response: ServerResponse,
+  status: number,
+  body: object,
+  type = 'application/json',
+): void {
+  const text = `${JSON.stringify(body)}\n`;
+  response.writeHead(status, {
+    'content-type': type,
+    'content-length': Buffer.byteLength(text),
+    'cache-control': 'no-store',
+  });
+  response.end(text);
+}
+
+export function sendNothing(response: ServerResponse): void {
+  response.writeHead(204, { 'cache-control': 'no-store' }).end();
+}
+
+export function sendProblem(response: ServerResponse, error: LockError): void {
+  const status = ERROR_STATUS[error.code];
+  const problem: Problem = {
+    type: 'about:blank',
+    title: STATUS_CODES[status] ?? error.code,
+    status,
+    code: error.code,
+    detail: error.message,
+    ...error.fields,
+  };
+  if (status === 503 || status === 429) response.setHeader('retry-after', RETRY_AFTER_SECONDS);
+  sendJson(response, status, problem, 'application/problem+json');
+}

@@ -1,0 +1,116 @@
+import * as z from 'zod/mini';
+import { LIMITS, byteLength } from '../protocol/limits.ts';
+import { explainLockName, isLockName } from '../protocol/names.ts';
+import { MODES } from '../protocol/wire.ts';
+
+const INT32_MAX = 2 ** 31 - 1;
+
+function expected(what: string): { error: (issue: { input?: unknown }) => string } {
+  return {
+    error: ({ input }) => {
+      const quoted = typeof input === 'string' && input.trim() !== '' && Number.isFinite(+input);
+      const hint = quoted && what.includes('number') ? ', written without quotes' : '';
+      return input === undefined ? 'is required' : `must be ${what}${hint}`;
+    },
+  };
+}
+
+/** Half of a surrogate pair has no UTF-8 form, so two such keys would share one record. */
+function text(maxBytes: number): z.ZodMiniString<string> {
+  return z.string(expected('text, in quotes')).check(
+    z.maxLength(maxBytes, { error: `must be at most ${maxBytes} bytes`, abort: true }),
+    z.refine((value) => byteLength(value) <= maxBytes, `must be at most ${maxBytes} bytes`),
+    z.refine((value) => value.isWellFormed(), 'must be valid Unicode'),
+  );
+}
+
+/** Many languages write an unset field as `null`. */
+function field<T extends z.ZodMiniType>(
+  schema: T,
+  description: string,
+): z.ZodMiniOptional<z.ZodMiniNullable<T>> {
+  return z.nullish(schema).check(z.describe(description));
+}
+
+const seconds = z
+  .number(expected('a number of seconds'))
+  .check(z.lte(LIMITS.seconds, `must be at most ${LIMITS.seconds} seconds`));
+
+/** An empty one is most often an unset variable, and would make strangers share a hold. */
+const label = text(LIMITS.textBytes).check(
+  z.minLength(1, 'must not be empty: leave it out instead'),
+);
+
+export const lockName = z
+  .string(expected('text, in quotes'))
+  .check(z.refine(isLockName, { error: ({ input }) => explainLockName(String(input)) }));
+
+const TERMS = {
+  waitSeconds: field(
+    seconds.check(z.gte(0, 'must not be negative')),
+    'How long to wait; 0 tries once. The default is 0 for acquire, and otherwise no limit.',
+  ),
+  ttlSeconds: field(
+    seconds.check(z.gt(0, 'must be above 0')),
+    'The hold ends this long after its grant, or after the app last renewed it.',
+  ),
+  requestId: field(label, 'Repeating it returns the same hold.'),
+  owner: field(label, 'The same owner in the same sidecar gets the lock again at once.'),
+  priority: field(
+    z
+      .int(expected('a whole number'))
+      .check(z.gte(-INT32_MAX - 1, 'must fit in 32 bits'), z.lte(INT32_MAX, 'must fit in 32 bits')),
+    'Higher first, under order: Priority. The default is 0.',
+  ),
+  value: field(text(LIMITS.valueBytes), "Shown to observers, such as the leader's address."),
+};
+
+const TARGET = {
+  key: field(text(LIMITS.textBytes), 'Locks the name for this key only. The lock must have keys.'),
+  mode: field(
+    z.enum(MODES, expected('"exclusive" or "shared"')),
+    'Shared holds coexist with each other, and with no exclusive one. The default is exclusive.',
+  ),
+};
+
+const AN_OBJECT = expected('a JSON object');
+
+export const lockBody = z.strictObject({ ...TERMS, ...TARGET }, AN_OBJECT);
+
+export const setBody = z.strictObject(
+  {
+    locks: z
+      .array(z.strictObject({ name: lockName, ...TARGET }, AN_OBJECT), expected('a list of locks'))
+      .check(
+        z.minLength(1, 'must name at least one lock'),
+        z.maxLength(LIMITS.setLocks, `must name at most ${LIMITS.setLocks} locks`),
+      ),
+    ...TERMS,
+    mode: field(z.enum(MODES, expected('"exclusive" or "shared"')), 'For members that name none.'),
+  },
+  AN_OBJECT,
+);
+
+export const campaignBody = z.strictObject(
+  {
+    ...TERMS,
+    mode: field(
+      z.literal('exclusive', expected('"exclusive" in an election')),
+      'A leader is exclusive.',
+    ),
+  },
+  AN_OBJECT,
+);
+
+/** With no connection there is no wait to limit, and no hold id with which to renew a ttl. */
+export const joinBody = z.omit(campaignBody, { waitSeconds: true, ttlSeconds: true });
+
+export const dataBody = z.record(
+  z.string(),
+  z.nullable(z.string(expected('text in quotes, or null to remove it'))),
+  AN_OBJECT,
+);
+
+export const keyQuery = z.strictObject({ key: z.optional(text(LIMITS.textBytes)) });
+
+export const nothing = z.strictObject({}, AN_OBJECT);
