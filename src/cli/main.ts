@@ -1,5 +1,6 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { register as registerDev } from './commands/dev.ts';
 import { register as registerOperator } from './commands/operator.ts';
 import { register as registerSidecar } from './commands/sidecar.ts';
 import { UsageError, applyEnvironment } from './flags.ts';
@@ -17,6 +18,7 @@ export async function main(argv: string[]): Promise<void> {
 
   registerSidecar(program);
   registerOperator(program);
+  registerDev(program);
 
   try {
     await program.parseAsync(argv);

@@ -1,0 +1,139 @@
+import { realpathSync } from 'node:fs';
+import { join } from 'node:path';
+import { MissingProgramError, findProgram } from '../../toolchain/programs.js';
+import { connect } from '../cluster.ts';
+import { UsageError } from '../flags.ts';
+import { applyObject, callApi } from './admin.ts';
+import { Child } from './child.ts';
+import { ControlPlane } from './control-plane.ts';
+import { ELECTION, LOCK, type SidecarInfo, introduce, narrate, say } from './narration.ts';
+import { LOOPBACK, freePort, isPortFree } from './ports.ts';
+
+const NAMESPACE = 'default';
+const IDENTITIES = ['alice', 'bob', 'carol'];
+
+async function planSidecars(firstPort: number): Promise<SidecarInfo[]> {
+  const sidecars: SidecarInfo[] = [];
+  for (const [index, identity] of IDENTITIES.entries()) {
+    const port = firstPort === 0 ? await freePort() : firstPort + index;
+    if (!(await isPortFree(port))) {
+      throw new UsageError(
+        `port ${port} of ${LOOPBACK} is taken. Stop what uses it, or choose another --first-port.`,
+      );
+    }
+    sidecars.push({ identity, port });
+  }
+  return sidecars;
+}
+
+/** The operator and the sidecars, each a process of the running executable. */
+class Playground {
+  readonly #plane: ControlPlane;
+  readonly #executable: string;
+  readonly #children: Child[] = [];
+  readonly #stopping = new AbortController();
+
+  constructor(plane: ControlPlane, executable: string) {
+    this.#plane = plane;
+    this.#executable = executable;
+  }
+
+  /** Ends only by failing. */
+  async run(sidecars: SidecarInfo[], kubectl: string): Promise<never> {
+    const plane = this.#plane;
+    console.log('Starting etcd and kube-apiserver...');
+    await plane.start();
+
+    console.log('Starting the operator and three sidecars...');
+    const operator = this.#start('the operator', ['operator', '--namespace=kube-system']);
+    await Promise.all([LOCK, ELECTION].map((name) => this.#declare(name, operator)));
+    await Promise.all(sidecars.map((sidecar) => this.#startSidecar(sidecar)));
+
+    introduce(sidecars, kubectl, plane.kubeconfig);
+    const { client } = await connect({ kubeconfig: plane.kubeconfig });
+    narrate(client, NAMESPACE, this.#stopping.signal);
+
+    const essential = [plane.etcd.child, plane.apiServer.child, operator];
+    const ended = await Promise.race(essential.map((child) => child.exited.then(() => child)));
+    throw ended.failure('ended');
+  }
+
+  /** The cluster's data goes with it, so no holder needs to drain. */
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    await Promise.all(this.#children.map((child) => child.kill()));
+    await this.#plane.stop();
+  }
+
+  #start(name: string, args: string[]): Child {
+    // A flag meant for the user's own sidecar, such as LEASEHOLD_STANDALONE, must not reach these.
+    const inherited = Object.entries(process.env).filter(([key]) => !key.startsWith('LEASEHOLD_'));
+    const common = [`--kubeconfig=${this.#plane.kubeconfig}`, `--metrics-listen=${LOOPBACK}:0`];
+    const child = Child.start(process.execPath, [this.#executable, ...args, ...common], {
+      name,
+      env: Object.fromEntries(inherited),
+    });
+    child.on('line', (line) => {
+      if (line.startsWith('{"level":"error"')) say(`${name}: ${line}`);
+    });
+    this.#children.push(child);
+    return child;
+  }
+
+  async #declare(name: string, operator: Child): Promise<void> {
+    const { access } = this.#plane;
+    const path = `/apis/leasehold.dev/v1/namespaces/${NAMESPACE}/distributedlocks/${name}`;
+    const lock = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLock', metadata: { name } };
+    await applyObject(access, path, lock);
+    await operator.until(`made ${name} Ready`, async () => {
+      const { body } = await callApi(access, 'GET', path);
+      const { status } = body as { status?: { conditions?: { type: string; status: string }[] } };
+      return status?.conditions?.some((each) => each.type === 'Ready' && each.status === 'True');
+    });
+  }
+
+  async #startSidecar({ identity, port }: SidecarInfo): Promise<void> {
+    const child = this.#start(`the sidecar ${identity}`, [
+      'sidecar',
+      `--listen=${LOOPBACK}:${port}`,
+      `--identity=${identity}`,
+      `--namespace=${NAMESPACE}`,
+      `--election=${ELECTION}`,
+    ]);
+    await child.until('listened', () =>
+      child.lines.some((line) => line.includes('"server":"api"')),
+    );
+    // Not fatal: killing a sidecar is a way to watch a failover.
+    void child.exited.then(({ code, signal }) => {
+      if (!this.#stopping.signal.aborted) say(`${child.name} ended (${signal ?? code})`);
+    });
+  }
+}
+
+export async function runPlayground(firstPort: number): Promise<void> {
+  const sidecars = await planSidecars(firstPort);
+  const executable = realpathSync(process.argv[1] ?? '');
+  const crdDirectory = join(executable, '..', '..', 'crds');
+  let kubectl: string;
+  let plane: ControlPlane;
+  try {
+    kubectl = await findProgram('kubectl');
+    plane = await ControlPlane.prepare({ crdDirectory });
+  } catch (error) {
+    throw error instanceof MissingProgramError ? new UsageError(error.message) : error;
+  }
+
+  // The listeners stay: under npm, one Ctrl-C arrives more than once.
+  const interrupted = new Promise<undefined>((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
+      process.on(signal, () => resolve(undefined));
+    }
+    process.stdout.on('error', () => resolve(undefined));
+  });
+  const playground = new Playground(plane, executable);
+  const failed = playground.run(sidecars, kubectl).catch((error: Error) => error);
+  const failure = await Promise.race([interrupted, failed]);
+  await playground.stop();
+  if (failure) console.error(`error: ${failure.message}`);
+  process.exit(failure ? 1 : 0);
+}
