@@ -17,7 +17,7 @@ export interface Cluster {
 /** Adds `--kubeconfig`, `--context` and `--namespace`. */
 export function withClusterFlags(
   command: Command,
-  namespaceHelp = 'namespace of the locks',
+  namespaceHelp = "namespace of the locks (default: the pod's or context's)",
 ): Command {
   return command
     .option(
@@ -25,13 +25,7 @@ export function withClusterFlags(
       "kubeconfig file (default: KUBECONFIG, ~/.kube/config, the pod's account)",
     )
     .option('--context <name>', 'kubeconfig context (default: the current one)')
-    .addOption(
-      flag(
-        '-n, --namespace <name>',
-        `${namespaceHelp} (default: the pod's or context's)`,
-        dnsLabel,
-      ),
-    );
+    .addOption(flag('-n, --namespace <name>', namespaceHelp, dnsLabel));
 }
 
 /** Finds the cluster as kubectl does. It makes no call, so it works while the API server is down. */

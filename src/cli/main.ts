@@ -1,5 +1,6 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { register as registerCleanup } from './commands/cleanup.ts';
 import { register as registerDev } from './commands/dev.ts';
 import { register as registerOperator } from './commands/operator.ts';
 import { register as registerSidecar } from './commands/sidecar.ts';
@@ -18,6 +19,7 @@ export async function main(argv: string[]): Promise<void> {
 
   registerSidecar(program);
   registerOperator(program);
+  registerCleanup(program);
   registerDev(program);
 
   try {

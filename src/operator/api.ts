@@ -26,7 +26,7 @@ export interface Memory<T> {
 
 const CALL_TIMEOUT_MS = 5000;
 
-function bodyOf<T>(reply: Reply<T>): T {
+export function bodyOf<T>(reply: Reply<T>): T {
   if (!reply.ok) throw new CallFailed(reply);
   return reply.body;
 }

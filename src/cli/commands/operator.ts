@@ -1,15 +1,32 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { LEASE_DURATION_SECONDS } from '../../protocol/limits.ts';
-import { withClusterFlags } from '../cluster.ts';
+import { isObject } from '../../lock/shape.ts';
+import type { ListenAddress } from '../../telemetry/listen.ts';
+import type { LogLevel } from '../../telemetry/logger.ts';
+import { type ClusterFlags, withClusterFlags } from '../cluster.ts';
 import { dnsLabel, duration, flag, repeated } from '../flags.ts';
-import type { OperatorFlags } from '../operator.ts';
-import { logLevelFlag, metricsListenFlag } from '../serving.ts';
+import { identity, leaseDuration } from '../participant.ts';
+import { listenAddress, logLevelFlag, metricsListenFlag } from '../serving.ts';
 
-function leaseDuration(text: string): number {
-  const { min, max } = LEASE_DURATION_SECONDS;
-  const ms = duration(text);
-  if (ms >= min * 1000 && ms <= max * 1000) return ms;
-  throw new InvalidArgumentError(`It must be from ${min}s to ${max}s.`);
+export interface OperatorFlags extends ClusterFlags {
+  readonly watchNamespace?: readonly string[];
+  readonly metricsListen: ListenAddress;
+  readonly logLevel: LogLevel;
+  readonly identity?: string;
+  readonly leaseName: string;
+  readonly leaseDuration: number;
+  readonly collectAfter: number;
+  readonly metricsMaxLocks: number;
+  readonly disableHolderLabels?: boolean;
+  readonly disableRoles?: boolean;
+  readonly webhookListen?: ListenAddress;
+  readonly webhookCertDir?: string;
+  readonly webhookSecret?: string;
+  readonly webhookService?: string;
+  readonly webhookConfiguration?: string;
+  readonly sidecarImage?: string;
+  readonly sidecarImagePullPolicy?: string;
+  readonly sidecarImagePullSecret?: readonly string[];
+  readonly sidecarResources: object;
 }
 
 /** Any sooner, and a new Lease could be deleted before its first grant, again and again. */
@@ -24,11 +41,33 @@ function count(text: string): number {
   throw new InvalidArgumentError('Write a whole number.');
 }
 
+function pullPolicy(text: string): string {
+  if (['Always', 'IfNotPresent', 'Never'].includes(text)) return text;
+  throw new InvalidArgumentError('Choose one of Always, IfNotPresent, Never.');
+}
+
+const SIDECAR_RESOURCES = '{"requests":{"cpu":"10m","memory":"96Mi"},"limits":{"memory":"256Mi"}}';
+
+/** A mistake here would otherwise show only when the API server refuses every injected pod. */
+function resources(text: string): object {
+  const isAmount = (amount: unknown): boolean =>
+    /^[\d.]+([a-z]{0,2}|e[-+]?\d+)$/i.test(String(amount));
+  const isSection = ([name, section]: [string, unknown]): boolean =>
+    /^(requests|limits)$/.test(name) && isObject(section) && Object.values(section).every(isAmount);
+  try {
+    const value: unknown = JSON.parse(text);
+    if (isObject(value) && Object.entries(value).every(isSection)) return value;
+  } catch {
+    // Explained below.
+  }
+  throw new InvalidArgumentError(`Write JSON such as ${SIDECAR_RESOURCES}.`);
+}
+
 export function register(program: Command): void {
   const command = program
     .command('operator')
     .description('Put DistributedLocks in force, report on them, and clean up after them');
-  withClusterFlags(command, "namespace of the operator's own Lease")
+  withClusterFlags(command, "namespace of the operator's own Lease (default: the pod's)")
     .addOption(
       flag(
         '--watch-namespace <name>',
@@ -38,7 +77,7 @@ export function register(program: Command): void {
     )
     .addOption(metricsListenFlag())
     .addOption(logLevelFlag())
-    .option('--identity <name>', "this replica's name in its election (default: the host's name)")
+    .addOption(flag('--identity <name>', "this replica's name (default: the host's)", identity))
     .addOption(
       flag('--lease-name <name>', "the operator's own Lease", dnsLabel, 'leasehold-operator'),
     )
@@ -63,8 +102,42 @@ export function register(program: Command): void {
     )
     .option('--disable-holder-labels', 'ignore labelHolders, and need no rights on Pods')
     .option('--disable-roles', 'ignore serviceAccountNames, and need no rights on Roles')
+    .optionsGroup('Injection:')
+    .addOption(
+      flag(
+        '--webhook-listen <address>',
+        'serve the webhook that injects sidecars, such as on :9443',
+        listenAddress,
+      ),
+    )
+    .option('--webhook-cert-dir <path>', 'serve tls.crt and tls.key from here, and reload them')
+    .option('--webhook-secret <name>', 'or issue certificates, and keep them in this Secret')
+    .addOption(flag('--webhook-service <name>', 'the Service to issue them for', dnsLabel))
+    .option(
+      '--webhook-configuration <name>',
+      'the MutatingWebhookConfiguration that must trust them',
+    )
+    .option('--sidecar-image <image>', 'the image to inject')
+    .addOption(
+      flag('--sidecar-image-pull-policy <policy>', 'Always, IfNotPresent or Never', pullPolicy),
+    )
+    .addOption(
+      flag(
+        '--sidecar-image-pull-secret <name>',
+        "a Secret of the pod's namespace; may be repeated",
+        repeated(String),
+      ),
+    )
+    .addOption(
+      flag(
+        '--sidecar-resources <json>',
+        "the sidecar's requests and limits",
+        resources,
+        SIDECAR_RESOURCES,
+      ),
+    )
     .action(async (flags: OperatorFlags) => {
-      const { runOperator } = await import('../operator.ts');
+      const { runOperator } = await import('../run-operator.ts');
       await runOperator(flags);
     });
 }

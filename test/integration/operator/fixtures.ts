@@ -107,3 +107,9 @@ export const OPERATOR_RULES = {
 export async function operatorAccount(ns: Namespace) {
   return ns.serviceAccount([...OPERATOR_RULES.core, ...OPERATOR_RULES.optional]);
 }
+
+export async function createPod(ns: Namespace, name: string) {
+  const spec = { containers: [{ name: 'app', image: 'example.test/app' }] };
+  const pod = await ns.create('pods', { metadata: { name, labels: { app: 'web' } }, spec });
+  return { name, uid: pod.metadata.uid as string };
+}

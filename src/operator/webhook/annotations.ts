@@ -1,0 +1,123 @@
+import { posix } from 'node:path';
+import { LEASE_STORE, isLockName } from '../../protocol/names.ts';
+import type { ListenAddress } from '../../telemetry/listen.ts';
+import { type Pod, Refusal, type Variable, literal } from './pod.ts';
+
+export const PREFIX = 'leasehold.dev/';
+
+/** The sidecar's flags by name. A parser throws, with a message for users, on a bad value. */
+export type FlagParsers = ReadonlyMap<string, (text: string) => unknown>;
+
+/** These would take the sidecar off its pod's cluster, namespace or name. */
+const FIXED_FLAGS = ['standalone', 'kubeconfig', 'context', 'namespace', 'pod-name', 'pod-uid'];
+
+/** The socket's directory is mounted over, in every container, so it can't be just anywhere. */
+const SOCKET_DIRECTORY = /^\/(run|var\/run|tmp)\/(?!secrets(\/|$))[\w./-]+$/;
+
+const STORE = /^(?:([^=]+)=)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)(?:\/([-\w.]{1,253}))?$/;
+
+const DEFAULTS = {
+  pod: { listen: '127.0.0.1:4040', 'metrics-listen': ':9404' },
+  // On the host's network a port is open to the whole node, and two such pods would collide.
+  host: {
+    listen: 'unix:/var/run/leasehold/api.sock',
+    'metrics-listen': 'unix:/var/run/leasehold/metrics.sock',
+  },
+} as const;
+
+/** How one pod's sidecar is configured. */
+export interface Settings {
+  readonly env: readonly Variable[];
+  readonly listen: ListenAddress;
+  readonly metricsListen: ListenAddress;
+}
+
+export function variableOf(flag: string): string {
+  return `LEASEHOLD_${flag.toUpperCase().replaceAll('-', '_')}`;
+}
+
+function refuse(flag: string, cause: string): never {
+  throw new Refusal(`annotation ${PREFIX}${flag}: ${cause}`);
+}
+
+/** A URL has a password, and an annotation is there for all to read. So it never echoes `text`. */
+function storeVariables(text: string): Variable[] {
+  const urls: Variable[] = [];
+  const stores = new Map<string, string>();
+  for (const item of text.split(',')) {
+    const [, given, secret, key = 'url'] = STORE.exec(item.trim()) ?? [];
+    const store = given ?? secret;
+    if (store === undefined || secret === undefined || !isLockName(store)) {
+      refuse('store', 'write NAME=SECRET or NAME=SECRET/KEY. It names a Secret, never a URL.');
+    }
+    if (store === LEASE_STORE) refuse('store', `"${store}" means Leases. Choose another name.`);
+    if (stores.has(store)) refuse('store', `"${store}" is named twice.`);
+    const name = `STORE_URL_${urls.length}`;
+    urls.push({ name, valueFrom: { secretKeyRef: { name: secret, key } } });
+    stores.set(store, `${store}=$(${name})`);
+  }
+  return [...urls, { name: 'LEASEHOLD_STORE', value: [...stores.values()].join(',') }];
+}
+
+function checkAddress(flag: string, address: ListenAddress): ListenAddress {
+  if (!('path' in address)) {
+    if (address.port === 0) refuse(flag, 'it needs a fixed port.');
+  } else if (
+    posix.normalize(address.path) !== address.path ||
+    !SOCKET_DIRECTORY.test(posix.dirname(address.path))
+  ) {
+    refuse(
+      flag,
+      `a socket needs its own directory in /run, /var/run or /tmp: ${DEFAULTS.host.listen}`,
+    );
+  }
+  return address;
+}
+
+/** Checks each annotation as the sidecar would its flag, so that a mistake never starts a pod. */
+export function settingsOf(pod: Pod, parsers: FlagParsers): Settings {
+  const texts = new Map<string, string>(
+    Object.entries(DEFAULTS[pod.spec.hostNetwork ? 'host' : 'pod']),
+  );
+  for (const [annotation, text] of Object.entries(pod.metadata?.annotations ?? {})) {
+    if (!annotation.startsWith(PREFIX)) continue;
+    const flag = annotation.slice(PREFIX.length);
+    if (flag === 'inject') continue;
+    if (FIXED_FLAGS.includes(flag)) refuse(flag, "an injected sidecar can't have this flag set.");
+    if (flag !== 'store' && !parsers.has(flag)) {
+      const known = [...parsers.keys()].filter((name) => !FIXED_FLAGS.includes(name));
+      refuse(flag, `the sidecar has no such flag. It has ${known.join(', ')}.`);
+    }
+    // As with a variable, an empty value leaves the default, which suits templates.
+    if (text.trim() !== '') texts.set(flag, text.trim());
+  }
+
+  const env: Variable[] = [];
+  const values = new Map<string, unknown>();
+  for (const [flag, text] of texts) {
+    if (flag === 'store') {
+      env.push(...storeVariables(text));
+      continue;
+    }
+    try {
+      values.set(flag, parsers.get(flag)?.(text));
+    } catch (error) {
+      const cause = (error as Error).message.replace(/^LEASEHOLD_.*? is invalid\. /, '');
+      refuse(flag, `${JSON.stringify(text.slice(0, 80))} is invalid. ${cause}`);
+    }
+    env.push({ name: variableOf(flag), value: literal(text) });
+  }
+
+  const listen = checkAddress('listen', values.get('listen') as ListenAddress);
+  const metrics = checkAddress('metrics-listen', values.get('metrics-listen') as ListenAddress);
+  if (pod.spec.hostNetwork && !('path' in listen)) {
+    refuse(
+      'listen',
+      "on the host's network, a port would give the whole node this pod's locks. Use unix:PATH.",
+    );
+  }
+  const place = (address: ListenAddress): string | number =>
+    'path' in address ? address.path : address.port;
+  if (place(listen) === place(metrics)) refuse('metrics-listen', 'the lock API listens there.');
+  return { env, listen, metricsListen: metrics };
+}
