@@ -27,7 +27,7 @@ export class MemoryStore implements Store {
     const id = addressId(address);
     const current = this.#records.get(id);
     if (current) return Promise.resolve({ kind: 'conflict', current });
-    if (this.#records.size >= this.#collectAt) this.#collect();
+    if (this.#records.size >= this.#collectAt) this.collect();
     return Promise.resolve(this.#put(id, String(this.#version + 1n), EMPTY_DOCUMENT));
   }
 
@@ -57,6 +57,19 @@ export class MemoryStore implements Store {
     };
   }
 
+  /** Drops the idle records that nobody watches. */
+  collect(): void {
+    for (const [id, copy] of this.#records) {
+      if (this.#watchers.has(id)) continue;
+      const decoded = decode(copy);
+      if (decoded.kind === 'record' && !decoded.record.declared && isIdle(decoded.record)) {
+        this.#records.delete(id);
+      }
+    }
+    this.#version += 1n;
+    this.#collectAt = this.#records.size + COLLECT_EVERY;
+  }
+
   #current(id: string): Copy {
     return this.#records.get(id) ?? { kind: 'absent', version: this.#version };
   }
@@ -73,17 +86,5 @@ export class MemoryStore implements Store {
     this.#records.set(id, copy);
     for (const watcher of this.#watchers.get(id) ?? []) watcher(copy);
     return copy;
-  }
-
-  #collect(): void {
-    for (const [id, copy] of this.#records) {
-      if (this.#watchers.has(id)) continue;
-      const decoded = decode(copy);
-      if (decoded.kind === 'record' && !decoded.record.declared && isIdle(decoded.record)) {
-        this.#records.delete(id);
-      }
-    }
-    this.#version += 1n;
-    this.#collectAt = this.#records.size + COLLECT_EVERY;
   }
 }
