@@ -123,7 +123,7 @@ export const CATALOG = [
     name: 'prometheus',
     version: PROMETHEUS,
     oldest: '2.34',
-    programs: { prometheus: VERSION, promtool: VERSION },
+    programs: { prometheus: VERSION },
     release({ os, arch }) {
       const base = `https://github.com/prometheus/prometheus/releases/download/v${PROMETHEUS}`;
       const name = `prometheus-${PROMETHEUS}.${os}-${arch}`;

@@ -1,0 +1,78 @@
+# Sidecar series need a `namespace` target label, which a PodMonitor adds. The operator's series
+# name a lock's namespace in `lock_namespace`; the recording rules give both the same labels.
+groups:
+  - name: leasehold
+    rules:
+      - record: leasehold:election_leaders
+        expr: |
+          sum by (lock_namespace, lock) (
+            label_replace(leasehold_election_is_leader{lock!="_other"}, "lock_namespace", "$1", "namespace", "(.*)")
+          )
+      - record: leasehold:renewals:rate2m
+        expr: |
+          sum by (lock_namespace, lock, pod, result) (
+            label_replace(rate(leasehold_renewals_total[2m]), "lock_namespace", "$1", "namespace", "(.*)")
+          )
+
+      - alert: LeaseholdNoLeader
+        expr: |
+          leasehold:election_leaders == 0
+          unless on (lock_namespace, lock) leasehold_lock_holders_by_kind{kind="foreign"}
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Election {{ $labels.lock_namespace }}/{{ $labels.lock }} has candidates and no leader.'
+
+      - alert: LeaseholdLeaderFlapping
+        expr: |
+          sum by (lock_namespace, lock) (increase(leasehold_lock_transitions_total[15m])) > 10
+          and on (lock_namespace, lock) leasehold:election_leaders
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Election {{ $labels.lock_namespace }}/{{ $labels.lock }} changed leader over 10 times in 15 minutes.'
+
+      # A leader holds, and its followers wait, for as long as they live: elections are left out.
+      - alert: LeaseholdHeldTooLong
+        expr: |
+          max by (lock_namespace, lock) (leasehold_lock_oldest_hold_seconds{lock!="_other"}) > 3600
+          unless on (lock_namespace, lock) leasehold:election_leaders
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Lock {{ $labels.lock_namespace }}/{{ $labels.lock }} has had one holder for over an hour.'
+
+      - alert: LeaseholdWaiterStarving
+        expr: |
+          max by (lock_namespace, lock) (leasehold_lock_oldest_wait_seconds{lock!="_other"}) > 900
+          unless on (lock_namespace, lock) leasehold:election_leaders
+          unless on (lock_namespace, lock) leasehold_lock_suspended == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A request for {{ $labels.lock_namespace }}/{{ $labels.lock }} has waited for over 15 minutes.'
+
+      - alert: LeaseholdRenewalsFailing
+        expr: |
+          sum without (result) (leasehold:renewals:rate2m{result="error"})
+          / sum without (result) (leasehold:renewals:rate2m) > 0.2
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.pod }} fails over a fifth of its renewals of {{ $labels.lock_namespace }}/{{ $labels.lock }}.'
+
+      - alert: LeaseholdLockUnusable
+        expr: |
+          max by (lock_namespace, lock) (leasehold_lock_unreadable) > 0
+          or min by (lock_namespace, lock) (leasehold_lock_ready) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Lock {{ $labels.lock_namespace }}/{{ $labels.lock }} isn't Ready, or its state can't be read."
+
+      - alert: LeaseholdOperatorDown
+        expr: absent(leasehold_operator_is_leader == 1)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No Leasehold operator leads. Locks still work; status, holder labels and perhaps injection don't.
