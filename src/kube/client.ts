@@ -48,6 +48,7 @@ export class KubeClient {
   readonly #hostname: string;
   readonly #pathPrefix: string;
   readonly #inFlight = new Set<() => void>();
+  #nextTimeout = new AbortController();
   #pool: Pool | undefined;
   #closed = false;
 
@@ -68,6 +69,11 @@ export class KubeClient {
 
   get closed(): boolean {
     return this.#closed;
+  }
+
+  /** Aborts when a call next goes unanswered, a sign that open connections have gone silent. */
+  get nextTimeout(): AbortSignal {
+    return this.#nextTimeout.signal;
   }
 
   call<T>(verb: Exclude<Verb, 'watch'>, target: Target, request: Request = {}): Promise<Reply<T>> {
@@ -134,6 +140,8 @@ export class KubeClient {
       const timer = setTimeout(() => {
         const late = outgoing ? `the API server at ${this.server}` : 'the source of credentials';
         giveUp(`${late} did not answer within ${timeoutMs} ms`, 'timeout');
+        this.#nextTimeout.abort();
+        this.#nextTimeout = new AbortController();
       }, timeoutMs);
 
       const answered = (response: http.IncomingMessage, text: string, used: Credentials): void => {

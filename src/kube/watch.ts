@@ -177,7 +177,10 @@ export function listAndWatch<T extends KubeObject>(
       },
     );
     if (!opened.ok) return opened;
-    return consume<T>(opened.body, lifeSeconds * 1000 + timing.patienceMs, signal, (event) => {
+    // Watches by name may number thousands, and reconnecting them all would cost their renewals.
+    const end =
+      selection.name === undefined ? AbortSignal.any([signal, client.nextTimeout]) : signal;
+    return consume<T>(opened.body, lifeSeconds * 1000 + timing.patienceMs, end, (event) => {
       version = event.object.metadata.resourceVersion;
       if (event.type !== 'BOOKMARK') observer.onChange(event.object, event.type === 'DELETED');
     });

@@ -52,11 +52,15 @@ export class Cache<T extends KubeObject> {
       this.#feeds.set(namespace, feed);
       const onList = (items: readonly T[], version: string): void => {
         const recovered = feed.version === undefined || feed.failure !== undefined;
+        // After etcd was restored, what is cached is newer than the truth.
+        const rolledBack = BigInt(version) < (feed.version ?? 0n);
         feed.version = BigInt(version);
         feed.failure = undefined;
         const listed = new Set(items.map((item) => keyOf(item)));
         for (const [key, object] of this.#objects) {
-          if (this.#feedOf(object) === feed && !listed.has(key)) this.#drop(key, feed.version);
+          if (this.#feedOf(object) !== feed) continue;
+          if (rolledBack) this.forget(object);
+          else if (!listed.has(key)) this.#drop(key, feed.version);
         }
         for (const item of items) this.#store(item);
         if (recovered) onState(undefined);

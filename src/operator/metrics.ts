@@ -11,6 +11,8 @@ export interface MetricSources {
   readonly world: World;
   readonly clock: Clock;
   readonly maxLocks: number;
+  /** The operator's own election, which is nobody's lock. */
+  readonly ownLease: Key;
   isLeader(): boolean;
   queueDepth(): number;
 }
@@ -144,10 +146,11 @@ export class OperatorMetrics {
   }
 
   #measure(): Row[] {
-    const { world, maxLocks } = this.#sources;
+    const { world, maxLocks, ownLease } = this.#sources;
+    const views = [...world.views].filter(([key]) => key !== ownLease);
     // Declared locks come first, and so are the first to get a free place.
     const locks = new Set(world.locks.keys());
-    for (const [key, view] of world.views) locks.add(parentOf(view.lease) ?? key);
+    for (const [key, view] of views) locks.add(parentOf(view.lease) ?? key);
     this.#named = new Set([...this.#named].filter((key) => locks.has(key)));
     for (const key of locks) if (this.#named.size < maxLocks) this.#named.add(key);
 
@@ -166,7 +169,7 @@ export class OperatorMetrics {
       values.ready = Math.min(values.ready ?? 1, Number(ready));
     }
     const other = { total: this.#otherTransitions.total, last: new Map<Key, number>() };
-    for (const [key, view] of world.views) {
+    for (const [key, view] of views) {
       const parent = parentOf(view.lease);
       const row = rowOf(parent ?? key);
       if (!view.record) add(row, 'unreadable', 1);

@@ -59,16 +59,18 @@ export class Operator {
         if (this.#leads) metrics.expiredHolders.inc();
       },
     });
+    const ownLease = `${election.namespace}/${election.name}`;
     const metrics = new OperatorMetrics(options.registry, {
       world,
       clock,
+      ownLease,
       maxLocks: options.metricsMaxLocks,
       isLeader: () => this.#leads,
       queueDepth: () => this.#queue.depth,
     });
     const context = { world, api: new Api(client, () => this.#leadingForMs()), clock, random, log };
     const reconciler = new Reconciler(context, {
-      ownLease: `${election.namespace}/${election.name}`,
+      ownLease,
       collectAfterMs,
       events: new EventRecorder(context, identity),
       metrics,
