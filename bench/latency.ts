@@ -1,0 +1,117 @@
+import { sleep } from '../test/support/index.ts';
+import { Client } from './client.ts';
+import type { Series } from './report.ts';
+import { type Pod, type Rig, apiCalls, rawWriter, startPod, stopAll } from './rig.ts';
+import { interleave, median, rate, times } from './samples.ts';
+
+/** Between samples, so that the watch events of one don't slow the next. */
+const SETTLE_MS = 12;
+
+const ms = (name: string, samples: number[]): Series => ({ name, unit: 'ms', samples });
+
+/** etcd's own lock, over its HTTP gateway. Resolves to the time that taking it took. */
+async function etcdLocker(rig: Rig, name: string): Promise<() => Promise<number>> {
+  const etcd = new Client(rig.cluster.plane.etcdUrl);
+  const lease = await etcd.call<{ ID: string }>('POST', '/v3/lease/grant', { TTL: 600 });
+  return async () => {
+    const startedAt = performance.now();
+    const { key } = await etcd.call<{ key: string }>('POST', '/v3/lock/lock', {
+      name: btoa(name),
+      lease: lease.ID,
+    });
+    const tookMs = performance.now() - startedAt;
+    await etcd.call('POST', '/v3/lock/unlock', { key });
+    return tookMs;
+  };
+}
+
+const settled = (measure: () => Promise<number>) => async (): Promise<number> => {
+  await sleep(SETTLE_MS);
+  return measure();
+};
+
+export async function latency(rig: Rig): Promise<void> {
+  const { report, size } = rig;
+  const ns = await rig.cluster.namespace();
+  const [a, b] = await Promise.all([startPod({ in: ns }), startPod({ in: ns })]);
+  const raw = settled(await rawWriter(rig, ns));
+  const rounds = size({ warmUp: 150, kept: 400 }, { warmUp: 1, kept: 3 });
+
+  const acquire = async (): Promise<number> => {
+    const startedAt = performance.now();
+    const { id } = await a.client.call('POST', '/v1/locks/solo/acquire');
+    const tookMs = performance.now() - startedAt;
+    await a.client.call('DELETE', `/v1/holds/${id}`);
+    return tookMs;
+  };
+  const etcd = settled(await etcdLocker(rig, 'solo'));
+  const solo = await interleave(rounds, { raw, acquire: settled(acquire), etcd });
+  const acquired = ms('Uncontended acquire', solo.acquire);
+  report.compare(acquired, ms('a raw Lease write', solo.raw), { atMost: 1.6 });
+  report.compare(acquired, ms("etcd's lock", solo.etcd));
+
+  const { calls } = await interleave(
+    { warmUp: 0, kept: size(20, 2) },
+    {
+      calls: async () => {
+        const before = await apiCalls(a);
+        const { id } = await a.client.call('POST', '/v1/locks/solo/acquire');
+        const made = (await apiCalls(a)) - before;
+        await a.client.call('DELETE', `/v1/holds/${id}`);
+        return made;
+      },
+    },
+  );
+  const one = { name: 'the least possible', unit: 'calls', samples: [1] };
+  report.compare({ name: 'API calls of an acquire', unit: 'calls', samples: calls }, one, {
+    atMost: 1,
+  });
+
+  let [holder, waiter] = [a, b];
+  let { id } = await holder.client.call('POST', '/v1/locks/relay/acquire');
+  const handOver = async (): Promise<number> => {
+    const next = await waiter.client.ask('/v1/locks/relay/hold');
+    await sleep(SETTLE_MS);
+    const startedAt = performance.now();
+    const [grant] = await Promise.all([
+      next.granted,
+      holder.client.call('DELETE', `/v1/holds/${id}`),
+    ]);
+    [holder, waiter, id] = [waiter, holder, grant.id];
+    return grant.at - startedAt;
+  };
+  const relay = await interleave(rounds, { raw, handOver });
+  report.compare(
+    ms('Release to the next grant', relay.handOver),
+    ms('a raw Lease write', relay.raw),
+    { atMost: 2 },
+  );
+  await stopAll([a, b]);
+}
+
+export async function contention(rig: Rig): Promise<void> {
+  const { report, size } = rig;
+  const ns = await rig.cluster.namespace();
+  const pods = await Promise.all(times(size(8, 2), () => startPod({ in: ns })));
+  const write = await rawWriter(rig, ns);
+  const lockers = await Promise.all(times(pods.length, () => etcdLocker(rig, 'busy')));
+  const roundMs = size(1000, 1500);
+  const perGrantMs = async (workers: (() => Promise<unknown>)[]): Promise<number> =>
+    1000 / (await rate(roundMs, workers));
+  const contender = (pod: Pod) => (): Promise<void> =>
+    pod.client.cycle('busy', { waitSeconds: 60 });
+
+  const samples = await interleave(size({ warmUp: 4, kept: 12 }, { warmUp: 0, kept: 1 }), {
+    raw: async () => median((await interleave({ warmUp: 0, kept: 40 }, { write })).write),
+    few: () => perGrantMs(pods.map(contender)),
+    many: () => perGrantMs(pods.flatMap((pod) => times(4, () => contender(pod)))),
+    etcd: () => perGrantMs(lockers),
+  });
+  const few = ms(`Time per grant, ${pods.length} contenders`, samples.few);
+  report.compare(few, ms('a raw Lease write', samples.raw), { atMost: 5 });
+  report.compare(few, ms("etcd's lock", samples.etcd));
+  report.compare(ms(`Time per grant, ${4 * pods.length} contenders`, samples.many), few, {
+    atMost: 2,
+  });
+  await stopAll(pods);
+}

@@ -1,0 +1,69 @@
+// Usage: npm run bench -- [--quick] [--chart FILE] [MEASURE...]
+import { writeFileSync } from 'node:fs';
+import { availableParallelism, cpus } from 'node:os';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { ROOT, cleanUp, temporaryDirectory } from '../test/support/index.ts';
+import { drawChart } from './chart.ts';
+import { failover } from './failover.ts';
+import { footprint } from './footprint.ts';
+import { declarations, keys, locks, waiters } from './growth.ts';
+import { contention, latency } from './latency.ts';
+import { quiet } from './quiet.ts';
+import { progress } from './report.ts';
+import { type Rig, startRig } from './rig.ts';
+
+const MEASURES: Record<string, (rig: Rig) => Promise<void>> = {
+  latency,
+  contention,
+  footprint,
+  failover,
+  quiet,
+  waiters,
+  keys,
+  locks,
+  declarations,
+};
+
+/** No measure takes half as long. Every process that was started ends with this one. */
+const MEASURE_TIMEOUT_MS = 15 * 60_000;
+
+function fail(message: string): never {
+  console.error(message);
+  process.exit(1);
+}
+
+const { values, positionals } = parseArgs({
+  options: { quick: { type: 'boolean', default: false }, chart: { type: 'string' } },
+  allowPositionals: true,
+});
+const chosen = (positionals.length > 0 ? positionals : Object.keys(MEASURES)).map((name) => ({
+  name,
+  measure:
+    MEASURES[name] ??
+    fail(`No measure is named ${name}. Choose from ${Object.keys(MEASURES).join(', ')}.`),
+}));
+
+try {
+  console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}`);
+  progress('starting etcd and kube-apiserver');
+  const rig = await startRig(values.quick);
+  for (const { name, measure } of chosen) {
+    progress(name);
+    const timer = setTimeout(() => fail(`${name} did not finish`), MEASURE_TIMEOUT_MS);
+    await measure(rig).finally(() => clearTimeout(timer));
+    if (measure !== failover) continue;
+    const file =
+      values.chart ??
+      join(values.quick ? temporaryDirectory() : join(ROOT, 'docs'), 'failover.svg');
+    writeFileSync(file, drawChart(rig.report));
+    progress(`drew ${file}`);
+  }
+  console.log(
+    values.quick
+      ? 'A quick run shows only that the benchmark works.'
+      : `Targets missed: ${rig.report.missed}`,
+  );
+} finally {
+  await cleanUp();
+}
