@@ -49,7 +49,7 @@ function decodeText(bytes: Buffer): string {
 }
 
 /** The body is JSON whatever its Content-Type, and an empty one is `{}`. */
-function json(request: Request): unknown {
+function json(request: Pick<Request, 'body'>): unknown {
   const text = Buffer.isBuffer(request.body) ? decodeText(request.body) : '';
   if (text.trim() === '') return {};
   try {
@@ -64,7 +64,7 @@ export function readBody<T>(request: Request, schema: z.ZodMiniType<T>): Given<T
   return withoutNulls(check(schema, json(request), 'body')) as Given<T>;
 }
 
-export function readDataPatch(request: Request): DataPatch {
+export function readDataPatch(request: Pick<Request, 'body'>): DataPatch {
   const patch = json(request);
   check(dataBody, patch, 'body');
   // The schema passes over "__proto__", and leaves it out of what it returns.

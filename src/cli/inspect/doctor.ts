@@ -1,0 +1,55 @@
+import { connect } from '../cluster.ts';
+import type { DoctorFlags } from '../commands/doctor.ts';
+import { UsageError } from '../flags.ts';
+import { exitOncePrinted, print, printableJson, table } from '../terminal.ts';
+import {
+  type Finding,
+  type Patient,
+  checkConnection,
+  checkDefinition,
+  checkLocks,
+  checkNamespace,
+  checkOperator,
+  checkRights,
+  checkWebhook,
+} from './checks.ts';
+
+type Checked = { readonly check: string } & Finding;
+
+const CHECKS: Record<string, (patient: Patient) => Promise<Finding>> = {
+  namespace: checkNamespace,
+  rbac: checkRights,
+  crd: checkDefinition,
+  operator: checkOperator,
+  webhook: checkWebhook,
+  locks: checkLocks,
+};
+
+async function examine(lock: string | undefined, flags: DoctorFlags): Promise<Checked[]> {
+  let patient: Patient;
+  try {
+    patient = { ...(await connect(flags)), lock, flags };
+  } catch (error) {
+    if (!(error instanceof UsageError)) throw error;
+    return [{ check: 'connection', result: 'fail', detail: error.message }];
+  }
+  const connection = { check: 'connection', ...(await checkConnection(patient)) };
+  if (connection.result === 'fail') return [connection];
+  const others = Object.entries(CHECKS).map(async ([check, look]) => ({
+    check,
+    ...(await look(patient)),
+  }));
+  return [connection, ...(await Promise.all(others))];
+}
+
+function rowsOf({ check, result, detail, fix }: Checked): string[][] {
+  const text = result === 'unknown' ? `not checked: ${detail}` : detail;
+  const row = [{ ok: 'ok', fail: 'FAIL', unknown: '?' }[result], check, text];
+  return fix ? [row, ['', '', `Fix: ${fix}`]] : [row];
+}
+
+export async function runDoctor(lock: string | undefined, flags: DoctorFlags): Promise<never> {
+  const checks = await examine(lock, flags);
+  print(flags.output ? printableJson({ checks }, 2) : table(checks.flatMap(rowsOf)));
+  return exitOncePrinted(checks.some(({ result }) => result === 'fail') ? 1 : 0);
+}

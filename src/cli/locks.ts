@@ -1,0 +1,62 @@
+import type { Address, Copy, Store } from '../engine/store.ts';
+import { decode } from '../lock/codec.ts';
+import { EMPTY_DOCUMENT } from '../lock/document.ts';
+import type { Policy } from '../protocol/wire.ts';
+import type { LockRecord } from '../lock/record.ts';
+import { LEASE_STORE } from '../protocol/names.ts';
+import { LeaseStore, type LeaseStoreOptions } from '../stores/lease.ts';
+import { type Cluster, connect } from './cluster.ts';
+import { UsageError } from './flags.ts';
+import type { LockFlags } from './lock-flags.ts';
+
+export const CALL = { timeoutMs: 10_000 } as const;
+
+export interface Locks extends Cluster {
+  readonly store: Store;
+  readonly keyStores: ReadonlyMap<string, Store>;
+}
+
+export async function openLocks(flags: LockFlags, options?: LeaseStoreOptions): Promise<Locks> {
+  const { client, namespace } = await connect(flags);
+  const store = new LeaseStore(client, namespace, options);
+  return { client, namespace, store, keyStores: new Map() };
+}
+
+/** Where one lock's or key's record is kept. */
+export interface Place {
+  readonly store: Store;
+  readonly address: Address;
+  /** For a key: its lock's. */
+  readonly policy?: Policy;
+}
+
+export async function readCopy({ store, address }: Place): Promise<Copy> {
+  const copy = await store.read(address, CALL);
+  if (copy.kind === 'failed') throw new UsageError(copy.detail);
+  return copy;
+}
+
+export function storedIn(copy: Copy): Parameters<typeof decode>[0] {
+  return copy.kind === 'present' ? copy : { document: EMPTY_DOCUMENT, deleting: false };
+}
+
+export function recordOf(place: Place, copy: Copy): LockRecord {
+  const decoded = decode(storedIn(copy), place.policy);
+  if (decoded.kind === 'record') return decoded.record;
+  throw new UsageError(`the record of ${place.address.name} can't be read: ${decoded.detail}`);
+}
+
+export async function locate(locks: Locks, { name, key }: Address): Promise<Place> {
+  const lock = { store: locks.store, address: { name } };
+  if (key === undefined) return lock;
+  const { policy } = recordOf(lock, await readCopy(lock));
+  if (!policy.keys) {
+    throw new UsageError(`${name} has no keys. Leave out --key, or declare it with spec.keys.`);
+  }
+  const wanted = policy.keys.store;
+  const store = wanted === LEASE_STORE ? locks.store : locks.keyStores.get(wanted);
+  if (!store) {
+    throw new UsageError(`${name} keeps its keys in "${wanted}". Pass --store ${wanted}=URL.`);
+  }
+  return { store, address: { name, key }, policy };
+}

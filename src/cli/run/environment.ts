@@ -1,0 +1,21 @@
+import type { HoldInfo } from '../../protocol/wire.ts';
+
+/** The flags that say how to take this one lock. A nested `leasehold` must not inherit them. */
+const OWN_FLAGS = ['KEY', 'SHARED', 'PRIORITY', 'VALUE', 'WAIT', 'SUPERVISE'];
+
+/** No command may have a flag that one of these would set. */
+export function holdVariables(hold: HoldInfo, dataUrl: string): NodeJS.ProcessEnv {
+  return {
+    LEASEHOLD_TOKEN: hold.token,
+    LEASEHOLD_LOCK: hold.lock,
+    LEASEHOLD_LOCK_KEY: hold.key ?? undefined,
+    LEASEHOLD_DATA: JSON.stringify(hold.data),
+    LEASEHOLD_DATA_URL: dataUrl,
+  };
+}
+
+export function commandEnvironment(hold: HoldInfo, dataUrl: string): NodeJS.ProcessEnv {
+  const env = { ...process.env, ...holdVariables(hold, dataUrl) };
+  for (const name of OWN_FLAGS) delete env[`LEASEHOLD_${name}`];
+  return env;
+}

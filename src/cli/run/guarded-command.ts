@@ -1,0 +1,131 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type ForegroundJob, ownsTerminal, prepareJob } from './foreground.ts';
+import {
+  type Deadlines,
+  type Ending,
+  type Launch,
+  type Order,
+  type Report,
+  exitCode,
+  machineMs,
+} from './orders.ts';
+import { ProcessTree } from './process-tree.ts';
+
+/** How long after the watchdog's deadline this process kills the command itself. */
+const BACKUP_DELAY_MS = 25;
+
+const POLL_MS = 20;
+
+/** As sysexits.h has it: an internal failure. */
+const EXIT_SOFTWARE = 70;
+
+export interface GuardOptions {
+  readonly leftoverTimeoutMs: number;
+  /** Make the command the terminal's foreground job, if there is a terminal to lend. */
+  readonly interactive: boolean;
+}
+
+/** One run of a command under a watchdog. Each of the two processes covers for the other's death. */
+export class GuardedCommand {
+  readonly #options: GuardOptions;
+  /** Signals that came before there was a process to get them. */
+  readonly #early: Order[] = [];
+  #watchdog: ChildProcess | undefined;
+  #job: ForegroundJob | undefined;
+  #tree: ProcessTree | undefined;
+  #deadlines: Deadlines = { terminateAt: 0, killAt: 0 };
+  #backup: NodeJS.Timeout | undefined;
+  #over = false;
+
+  constructor(options: GuardOptions) {
+    this.#options = options;
+  }
+
+  /** Resolves once no process of the command is left. Set the deadlines first. */
+  async run(launch: Launch): Promise<Ending> {
+    const args = [process.argv[1] ?? '', 'watchdog', `${this.#options.leftoverTimeoutMs}ms`];
+    // The user's NODE_OPTIONS are for the command.
+    const env = { ...process.env, NODE_OPTIONS: undefined };
+    const watchdog = spawn(process.execPath, args, {
+      env,
+      stdio: [0, 1, 2, 'ipc'],
+      detached: true,
+    });
+    this.#watchdog = watchdog;
+    const ending = await new Promise<Ending | undefined>((resolve) => {
+      watchdog.on('error', () => resolve(undefined)).on('disconnect', () => resolve(undefined));
+      watchdog.on('message', (report: Report) => {
+        if (report.report === 'ready') this.#launch(launch);
+        else if (report.report === 'guarding') this.#guarded(report.pid);
+        else resolve(report);
+      });
+    });
+    this.#over = true;
+    clearTimeout(this.#backup);
+    if (!ending) while (this.#tree?.kill()) await sleep(POLL_MS);
+    // The shell has yet to give the terminal back.
+    const shell = this.#job?.shell;
+    shell?.stdio[3]?.destroy();
+    while (shell?.exitCode === null && shell.signalCode === null) await sleep(POLL_MS);
+    const failure = 'the watchdog process died, so the command was stopped';
+    return ending ?? { code: EXIT_SOFTWARE, cutShort: false, failure };
+  }
+
+  setDeadlines(deadlines: Deadlines): void {
+    this.#deadlines = deadlines;
+    this.#send({ order: 'deadlines', ...deadlines });
+    this.#armBackup();
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.#sendOnceStarted({ order: 'signal', signal });
+  }
+
+  /** Sends SIGTERM, unless the command has had one. */
+  terminate(): void {
+    this.#sendOnceStarted({ order: 'terminate' });
+  }
+
+  #launch(launch: Launch): void {
+    this.#send({ order: 'deadlines', ...this.#deadlines });
+    if (!this.#options.interactive || !ownsTerminal()) {
+      this.#send({ order: 'start', ...launch });
+      return;
+    }
+    this.#job = prepareJob(launch, (pid) =>
+      this.#send({ order: 'adopt', pid, shell: this.#job?.shell.pid }),
+    );
+    this.#job.shell
+      .on('error', () => this.#send({ order: 'exited', code: 126 }))
+      .on('exit', (code, signal) => this.#send({ order: 'exited', code: exitCode(code, signal) }));
+  }
+
+  #guarded(pid: number): void {
+    this.#tree = new ProcessTree(pid);
+    this.#armBackup();
+    for (const order of this.#early) this.#send(order);
+    this.#job?.open();
+  }
+
+  #armBackup(): void {
+    clearTimeout(this.#backup);
+    const tree = this.#tree;
+    if (!tree || this.#over) return;
+    const delayMs = Math.max(0, this.#deadlines.killAt - machineMs()) + BACKUP_DELAY_MS;
+    this.#backup = setTimeout(() => {
+      tree.kill();
+      this.#watchdog?.kill('SIGCONT');
+    }, delayMs);
+  }
+
+  #sendOnceStarted(order: Order): void {
+    if (this.#tree) this.#send(order);
+    else this.#early.push(order);
+  }
+
+  /** A watchdog that is gone is heard of by `disconnect`. */
+  #send(order: Order): void {
+    if (this.#watchdog?.connected) this.#watchdog.send(order, () => undefined);
+  }
+}

@@ -1,0 +1,126 @@
+import type { Ask } from '../../engine/ask.ts';
+import type { Engine } from '../../engine/engine.ts';
+import type { Connection, RequestEvent } from '../../engine/request.ts';
+import { LockError } from '../../protocol/errors.ts';
+import type { HoldInfo, Queued, Reason } from '../../protocol/wire.ts';
+import type { DataServer } from './data-server.ts';
+import { commandEnvironment } from './environment.ts';
+import { type GuardOptions, GuardedCommand } from './guarded-command.ts';
+import { type Ending, machineMs } from './orders.ts';
+
+/**
+ * How long before the end of a window the command is signalled, as shares of the window. A renewal
+ * starts half-way through, so it has three tenths of the window to succeed.
+ */
+const TERMINATE_LEAD = { share: 1 / 5, maxMs: 10_000 };
+const KILL_LEAD = { share: 1 / 12, maxMs: 1000 };
+
+export interface TurnOptions extends GuardOptions {
+  readonly engine: Engine;
+  readonly data: DataServer;
+  readonly ask: Ask;
+  readonly argv: readonly string[];
+  readonly onWaiting: (queued: Queued) => void;
+  readonly onGranted: (hold: HoldInfo) => void;
+  readonly onYield: (reason: Reason, graceMs: number) => void;
+}
+
+export type Outcome =
+  | { readonly kind: 'refused'; readonly error: LockError }
+  | { readonly kind: 'cancelled' }
+  | { readonly kind: 'lost'; readonly reason: Reason }
+  | ({ readonly kind: 'ran'; readonly yielded: boolean } & Ending);
+
+/** One wait for the lock, one run of the command, and the release. */
+export class Turn {
+  readonly #options: TurnOptions;
+  readonly #command: GuardedCommand;
+  readonly #outcome = Promise.withResolvers<Outcome>();
+  #connection: Connection | undefined;
+  #granted = false;
+  /** By `machineMs`, and no later than the moment from which `validUntilMs` counts. */
+  #askedAt = 0;
+  #windowEndsAt = 0;
+  #longestWindowMs = 0;
+  #yielding: { readonly reason: Reason; readonly endsAt: number } | undefined;
+  #lostReason: Reason | undefined;
+
+  constructor(options: TurnOptions) {
+    this.#options = options;
+    this.#command = new GuardedCommand(options);
+  }
+
+  get granted(): boolean {
+    return this.#granted;
+  }
+
+  take(): Promise<Outcome> {
+    const { engine, ask } = this.#options;
+    this.#askedAt = machineMs();
+    this.#connection = engine.request(ask, {
+      kind: 'stream',
+      receivedAt: engine.clock.now(),
+      listener: (event) => this.#hear(event),
+    });
+    return this.#outcome.promise;
+  }
+
+  /** Does nothing before the grant. */
+  signal(signal: NodeJS.Signals): void {
+    if (this.#granted) this.#command.signal(signal);
+  }
+
+  /** Leaves the queue. Does nothing after the grant. */
+  cancel(): void {
+    if (this.#granted) return;
+    this.#connection?.close();
+    this.#outcome.resolve({ kind: 'cancelled' });
+  }
+
+  #hear(event: RequestEvent): void {
+    if (event.event === 'waiting') {
+      this.#options.onWaiting(event);
+    } else if (event.event === 'refused') {
+      this.#outcome.resolve({ kind: 'refused', error: event.error });
+    } else if (event.event === 'granted' || event.event === 'renewed') {
+      this.#windowEndsAt = this.#askedAt + event.validUntilMs;
+      this.#longestWindowMs = Math.max(this.#longestWindowMs, event.validForMs);
+      this.#setDeadlines();
+      if (!this.#granted) this.#run(event).then(this.#outcome.resolve, this.#outcome.reject);
+    } else if (event.event === 'yield') {
+      this.#yielding = { reason: event.reason, endsAt: machineMs() + event.graceMs };
+      this.#setDeadlines();
+      this.#command.terminate();
+      this.#options.onYield(event.reason, event.graceMs);
+    } else if (event.event === 'lost') {
+      this.#lostReason = event.reason;
+      this.#command.setDeadlines({ terminateAt: 0, killAt: 0 });
+      if (!this.#granted) this.#outcome.resolve({ kind: 'lost', reason: event.reason });
+    }
+  }
+
+  #setDeadlines(): void {
+    const endsAt = Math.min(this.#windowEndsAt, this.#yielding?.endsAt ?? Infinity);
+    const before = ({ share, maxMs }: typeof KILL_LEAD): number =>
+      endsAt - Math.min(share * this.#longestWindowMs, maxMs);
+    const killAt = before(KILL_LEAD);
+    // One that yields has had its SIGTERM.
+    const terminateAt = this.#yielding ? killAt : before(TERMINATE_LEAD);
+    this.#command.setDeadlines({ terminateAt, killAt });
+  }
+
+  async #run(hold: HoldInfo): Promise<Outcome> {
+    const { engine, data, argv, onGranted } = this.#options;
+    this.#granted = true;
+    onGranted(hold);
+    const env = commandEnvironment(hold, data.serve(hold.id));
+    const ending = await this.#command.run({ argv, env });
+    // The watchdog has judged whether the command ended in time. A later loss changes nothing.
+    const reason = this.#lostReason ?? this.#yielding?.reason ?? 'expired';
+    engine.release(hold.id).catch((error: unknown) => {
+      if (!(error instanceof LockError)) throw error;
+    });
+    if (ending.cutShort) return { kind: 'lost', reason };
+    return { kind: 'ran', yielded: this.#yielding !== undefined, ...ending };
+  }
+}

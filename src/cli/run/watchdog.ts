@@ -1,0 +1,176 @@
+import { spawn } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  type Deadlines,
+  FORWARDED_SIGNALS,
+  type Launch,
+  type Order,
+  type Report,
+  exitCode,
+  machineMs,
+} from './orders.ts';
+import { ProcessTree, sendSignal } from './process-tree.ts';
+
+const POLL_MS = 20;
+
+/** What the command leaves behind may be about to end by itself, as a `tee` on its output is. */
+const SETTLE_MS = 200;
+
+/**
+ * A process of its own, in a session of its own, that ends the command by the last deadlines that
+ * it was given. So the command never outlasts its window, even if `run` is killed or stopped.
+ */
+class Watchdog {
+  readonly #leftoverTimeoutMs: number;
+  #deadlines: Deadlines = { terminateAt: 0, killAt: 0 };
+  #timer: NodeJS.Timeout | undefined;
+  #tree: ProcessTree | undefined;
+  #adopted = false;
+  #shell: number | undefined;
+  #terminated = false;
+  #cutShort = false;
+  #exited = false;
+
+  constructor(leftoverTimeoutMs: number) {
+    this.#leftoverTimeoutMs = leftoverTimeoutMs;
+  }
+
+  obey(order: Order): void {
+    if (order.order === 'deadlines') this.#setDeadlines(order);
+    else if (order.order === 'start') this.#start(order);
+    else if (order.order === 'adopt') this.#adopt(order.pid, order.shell);
+    else if (order.order === 'exited') void this.#finish(order.code);
+    else if (order.order === 'terminate') this.#terminate();
+    else this.#signal(order.signal);
+  }
+
+  /** `run` is gone, and nobody renews the lock. */
+  orphaned(): void {
+    if (!this.#tree) process.exit(0);
+    // The user's shell has the terminal again, and ours must not take it back later.
+    if (this.#shell && !this.#exited) sendSignal(this.#shell, 'SIGKILL');
+    this.#cutShort = true;
+    const killAt = machineMs() + this.#leftoverTimeoutMs;
+    this.#setDeadlines({ terminateAt: 0, killAt });
+    if (this.#adopted) void this.#finish(1);
+  }
+
+  /** If this process fails, the command must not go on unguarded. */
+  abort(): void {
+    this.#tree?.kill();
+  }
+
+  #setDeadlines({ terminateAt, killAt }: Deadlines): void {
+    // A renewal that comes after the command was told to stop doesn't save it.
+    const latest = this.#cutShort ? this.#deadlines.killAt : Infinity;
+    this.#deadlines = { terminateAt, killAt: Math.min(killAt, latest) };
+    this.#enforce();
+  }
+
+  #enforce(): void {
+    clearTimeout(this.#timer);
+    if (!this.#tree) return;
+    const now = machineMs();
+    const { terminateAt, killAt } = this.#deadlines;
+    const nextAt = this.#cutShort || this.#exited ? killAt : Math.min(terminateAt, killAt);
+    if (now >= nextAt && !this.#exited) this.#cutShort = true;
+    if (now >= killAt) {
+      this.#tree.kill();
+      // An adopted command's exit is reported by `run`, which may be stopped.
+      if (this.#adopted) void this.#finish(exitCode(null, 'SIGKILL'));
+      return;
+    }
+    if (this.#cutShort) this.#terminate();
+    const wakeAt = now >= nextAt ? killAt : nextAt;
+    // After the timer, orders that are already in the pipe get their turn.
+    this.#timer = setTimeout(() => setImmediate(() => this.#enforce()), wakeAt - now);
+  }
+
+  #isLate(): boolean {
+    const { terminateAt, killAt } = this.#deadlines;
+    return machineMs() >= Math.min(terminateAt, killAt);
+  }
+
+  #start({ argv: [program = '', ...args], env }: Launch): void {
+    if (this.#isLate()) return end({ report: 'ended', code: 1, cutShort: true });
+    const refuse = ({ code, message }: NodeJS.ErrnoException): void => {
+      const cause = { ENOENT: 'command not found', EACCES: 'permission denied' }[code ?? ''];
+      const failure = `can't run ${program}: ${cause ?? message}`;
+      end({ report: 'ended', code: code === 'ENOENT' ? 127 : 126, cutShort: false, failure });
+    };
+    try {
+      const child = spawn(program, args, { env, stdio: 'inherit', detached: true });
+      child.on('error', refuse);
+      child.on('exit', (code, signal) => void this.#finish(exitCode(code, signal)));
+      if (child.pid !== undefined) this.#guard(child.pid);
+    } catch (error) {
+      refuse(error as NodeJS.ErrnoException);
+    }
+  }
+
+  #adopt(pid: number, shell: number | undefined): void {
+    this.#adopted = true;
+    this.#shell = shell;
+    this.#guard(pid);
+  }
+
+  #guard(pid: number): void {
+    this.#tree = new ProcessTree(pid);
+    this.#enforce();
+    report({ report: 'guarding', pid });
+  }
+
+  #signal(signal: NodeJS.Signals): void {
+    if (signal === 'SIGTERM') this.#terminated = true;
+    this.#tree?.signal(signal);
+  }
+
+  #terminate(): void {
+    if (!this.#terminated) this.#signal('SIGTERM');
+  }
+
+  /** Ends what the command left behind: the lock may be released only after that. */
+  async #finish(code: number): Promise<void> {
+    const tree = this.#tree;
+    if (!tree) return end({ report: 'ended', code, cutShort: false });
+    if (this.#exited) return;
+    this.#exited = true;
+    // This process may have been frozen along with the command.
+    this.#cutShort ||= machineMs() >= this.#deadlines.killAt;
+    const exitedAt = machineMs();
+    const linger = async (limitMs: number): Promise<void> => {
+      const endsAt = (): number => Math.min(exitedAt + limitMs, this.#deadlines.killAt);
+      while (machineMs() < endsAt() && tree.living().length > 0) await sleep(POLL_MS);
+    };
+    await linger(Math.min(SETTLE_MS, this.#leftoverTimeoutMs));
+    // Some programs take a second SIGTERM as an order to drop their work.
+    this.#terminate();
+    for (const { pid, group } of tree.living()) {
+      if (group !== tree.leader) sendSignal(pid, 'SIGTERM');
+    }
+    await linger(this.#leftoverTimeoutMs);
+    while (tree.kill() > 0) await sleep(POLL_MS);
+    end({ report: 'ended', code, cutShort: this.#cutShort });
+  }
+}
+
+/** `then` is called also if `run` is gone. */
+function report(message: Report, then = (): void => undefined): void {
+  process.send?.(message, undefined, undefined, then);
+}
+
+function end(message: Report): void {
+  report(message, () => process.exit(0));
+}
+
+export function runWatchdog(leftoverTimeoutMs: number): void {
+  // Whoever kills every "leasehold" or "node" by name spares the one that stops the command.
+  process.title = 'lock-watchdog';
+  // A service manager signals every process of a unit. What that means is for `run` to say.
+  for (const signal of FORWARDED_SIGNALS) process.on(signal, () => undefined);
+  const watchdog = new Watchdog(leftoverTimeoutMs);
+  process.on('uncaughtExceptionMonitor', () => watchdog.abort());
+  process.on('message', (order: Order) => watchdog.obey(order));
+  process.on('disconnect', () => watchdog.orphaned());
+  report({ report: 'ready' });
+}
