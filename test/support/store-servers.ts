@@ -1,0 +1,160 @@
+import { chownSync, cpSync, realpathSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { onCleanUp, temporaryDirectory } from './cleanup.ts';
+import { type Child, findProgram, freePort, output, startProcess } from './processes.ts';
+
+/** Needs every escape that a URL has, and would split a list at its comma. */
+export const STORE_PASSWORD = 'hunter2,/@#%s3cret';
+
+const CREDENTIALS = `:${encodeURIComponent(STORE_PASSWORD).replace('%2C', ',')}`;
+
+/** PostgreSQL refuses to run as root. */
+const NOBODY = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : undefined;
+
+export interface ServerSettings {
+  /** Accept TLS alone, with this PEM pair. */
+  tls?: { cert: string; key: string };
+  /** More arguments for the server. */
+  args?: string[];
+}
+
+/** A server on loopback that asks for a password, and comes back at the same address. */
+class StoreServer {
+  child!: Child;
+  readonly port: number;
+  /** With the password. */
+  readonly url: string;
+  /** Where it keeps its data. */
+  readonly directory: string;
+  readonly #launch: () => Child;
+  readonly #ready: RegExp;
+
+  constructor(port: number, url: string, directory: string, ready: RegExp, launch: () => Child) {
+    this.port = port;
+    this.url = url;
+    this.directory = directory;
+    this.#ready = ready;
+    this.#launch = launch;
+  }
+
+  async start() {
+    const child = this.#launch();
+    this.child = child;
+    // PostgreSQL then ends its own processes, and frees its shared memory.
+    onCleanUp(() => child.stop('SIGINT'));
+    await child.until('was ready', () => child.lines.some((line) => this.#ready.test(line)));
+  }
+
+  async stop() {
+    await this.child.stop('SIGINT');
+  }
+}
+
+function writePair(directory: string, { cert, key }: { cert: string; key: string }) {
+  const files = { cert: join(directory, 'tls.crt'), key: join(directory, 'tls.key') };
+  writeFileSync(files.cert, cert);
+  writeFileSync(files.key, key, { mode: 0o600 });
+  return files;
+}
+
+/** Keeps nothing over a restart, unless it is told to SAVE. */
+export async function startRedis({ tls, args = [] }: ServerSettings = {}) {
+  const [program, cli] = [await findProgram('redis-server'), await findProgram('redis-cli')];
+  const port = await freePort();
+  const directory = temporaryDirectory();
+  const files = tls && writePair(directory, tls);
+  const settings = {
+    bind: '127.0.0.1',
+    dir: directory,
+    save: '',
+    requirepass: STORE_PASSWORD,
+    port: files ? 0 : port,
+    ...(files && { 'tls-port': port, 'tls-cert-file': files.cert, 'tls-key-file': files.key }),
+    ...(files && { 'tls-auth-clients': 'no' }),
+  };
+  const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
+  const url = `${tls ? 'rediss' : 'redis'}://${CREDENTIALS}@127.0.0.1:${port}`;
+  const server = new StoreServer(port, url, directory, /Ready to accept connections/, () =>
+    startProcess(program, [...flags, ...args]),
+  );
+  await server.start();
+  const login = ['-e', '-p', String(port), ...(files ? ['--tls', '--cacert', files.cert] : [])];
+  const env = { REDISCLI_AUTH: STORE_PASSWORD };
+  /** Runs one command, and gives what redis-cli prints. */
+  const command = async (...words: string[]) =>
+    (await output(cli, [...login, ...words], { env })).trim();
+  return Object.assign(server, { command });
+}
+
+async function succeeds(program: string, args: string[], cwd: string) {
+  const child = startProcess(program, args, { ...NOBODY, cwd });
+  return (await child.exited).code === 0 || child.failure('failed');
+}
+
+/** PostgreSQL's programs, copied if they lie where `NOBODY` can't go, as in root's cache. */
+async function postgresPrograms(home: string) {
+  const bin = dirname(realpathSync(await findProgram('postgres')));
+  const usable = !NOBODY || (await succeeds('/bin/sh', ['-c', 'test -x "$0"', bin], home)) === true;
+  if (usable) return bin;
+  cpSync(dirname(bin), join(home, 'programs'), { recursive: true, verbatimSymlinks: true });
+  return join(home, 'programs', 'bin');
+}
+
+/** The superuser `leasehold` and the database `postgres`. It flushes commits only with `fsync`. */
+export async function startPostgres(settings: ServerSettings & { fsync?: boolean } = {}) {
+  const { tls, args = [], fsync = false } = settings;
+  const port = await freePort();
+  const home = temporaryDirectory();
+  const files = tls && writePair(home, tls);
+  const passwordFile = join(home, 'password');
+  writeFileSync(passwordFile, STORE_PASSWORD);
+  for (const path of [home, passwordFile, ...Object.values(files ?? {})]) {
+    if (NOBODY) chownSync(path, NOBODY.uid, NOBODY.gid);
+  }
+  const bin = await postgresPrograms(home);
+  const directory = join(home, 'data');
+  const setUp = ['--username=leasehold', `--pwfile=${passwordFile}`, '--no-sync', '--no-locale'];
+  const made = await succeeds(join(bin, 'initdb'), [...setUp, '-E', 'UTF8', directory], home);
+  if (made !== true) throw made;
+  const rule = `${tls ? 'hostssl' : 'host'} all all 127.0.0.1/32 scram-sha-256\n`;
+  writeFileSync(join(directory, 'pg_hba.conf'), rule);
+  const options = {
+    listen_addresses: '127.0.0.1',
+    unix_socket_directories: '',
+    port,
+    fsync,
+    ...(files && { ssl: true, ssl_cert_file: files.cert, ssl_key_file: files.key }),
+  };
+  const flags = Object.entries(options).map(([name, value]) => `--${name}=${value}`);
+  const url = `postgres://leasehold${CREDENTIALS}@127.0.0.1:${port}/postgres`;
+  const server = new StoreServer(port, url, directory, /ready to accept connections/, () =>
+    startProcess(join(bin, 'postgres'), ['-D', directory, ...flags, ...args], {
+      ...NOBODY,
+      cwd: home,
+    }),
+  );
+  await server.start();
+  const { default: pg } = await import('pg');
+  const config = {
+    host: '127.0.0.1',
+    port,
+    user: 'leasehold',
+    password: STORE_PASSWORD,
+    database: 'postgres',
+    ssl: tls ? { ca: tls.cert } : false,
+  };
+  /** Runs SQL on a connection of its own, and gives the rows. */
+  const query = async (sql: string, values?: unknown[]): Promise<any[]> => {
+    const client = new pg.Client(config);
+    await client.connect();
+    try {
+      return (await client.query(sql, values)).rows;
+    } finally {
+      await client.end();
+    }
+  };
+  return Object.assign(server, { config, query });
+}
+
+export type RedisServer = Awaited<ReturnType<typeof startRedis>>;
+export type PostgresServer = Awaited<ReturnType<typeof startPostgres>>;
