@@ -1,5 +1,6 @@
 // Usage: node scripts/run.js COMMAND [ARG...]
 // Runs COMMAND with Node 24 and the project's packages on PATH, after installing what is missing.
+// COMMAND may be a program of the toolchain, such as helm.
 // Every npm script starts here, so each works in a fresh clone, and on Node 20.
 import { spawn } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
@@ -7,7 +8,7 @@ import { constants } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { NODE_MAJOR } from '../src/toolchain/node-version.js';
-import { findProgram } from '../src/toolchain/programs.js';
+import { findProgram, packageOf } from '../src/toolchain/programs.js';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 
@@ -61,7 +62,8 @@ try {
     const flags = ['--include=dev', '--ignore-scripts', '--no-audit', '--no-fund'];
     await run('npm', ['ci', ...flags], { cwd: root, env, stdio: ['ignore', 2, 2] });
   }
-  await run(command, args, { env });
+  const isInCatalog = command !== 'node' && packageOf(command) !== undefined;
+  await run(isInCatalog ? await findProgram(command) : command, args, { env });
 } catch (error) {
   console.error(`error: ${/** @type {Error} */ (error).message}`);
   process.exit(1);

@@ -104,6 +104,15 @@ function sourcesOf(name, owner, env, report) {
 }
 
 /**
+ * @param {string} name
+ * @param {readonly Package[]} [catalog]
+ * @returns {Package | undefined}
+ */
+export function packageOf(name, catalog = CATALOG) {
+  return catalog.find(({ programs }) => Object.hasOwn(programs, name));
+}
+
+/**
  * Finds a program of the catalog on the machine if it is recent enough, and else installs the
  * pinned version into the user's cache.
  *
@@ -113,7 +122,7 @@ function sourcesOf(name, owner, env, report) {
  */
 export async function findProgram(name, options = {}) {
   const { env = process.env, catalog = CATALOG, report = (line) => console.error(line) } = options;
-  const owner = catalog.find(({ programs }) => Object.hasOwn(programs, name));
+  const owner = packageOf(name, catalog);
   if (!owner) throw new Error(`${name} is not in the toolchain's catalog`);
 
   for (const file of onPath(name, [env.KUBEBUILDER_ASSETS, env.PATH].join(delimiter))) {
@@ -128,7 +137,7 @@ export async function findProgram(name, options = {}) {
     try {
       await fillCacheEntry(entry, install);
       if (existsSync(program)) return program;
-      failures.push(`${origin}: ${entry} has no ${name}; delete it`);
+      failures.push(`${origin}: ${entry} has no ${name}`);
     } catch (error) {
       const { message } = /** @type {Error} */ (error);
       failures.push(`${origin}: ${message.trim().replaceAll(/\s+/g, ' ').slice(-400)}`);

@@ -60,7 +60,12 @@ function allWorkersCampaign() {
 async function showCluster() {
   for (const args of [
     ['get', 'pods,distributedlocks,leases', '--all-namespaces'],
-    ['get', 'events', '--all-namespaces', '--field-selector=type=Warning'],
+    [
+      'get',
+      'events',
+      '--all-namespaces',
+      '--field-selector=type=Warning,reason!=MissingClusterDNS',
+    ],
     ['logs', `--namespace=${SYSTEM}`, '--selector=app.kubernetes.io/name=leasehold', '--tail=30'],
     ['logs', '--selector=leasehold.dev/inject', '--container=leasehold', '--prefix', '--tail=8'],
   ]) {
@@ -103,6 +108,25 @@ test('a pod with a Role for one lock can use no other', async () => {
     .then((answer) => answer.text()).then(console.log)`;
   const answer = await kubectl('exec', nameOf(pod), '--container=app', '--', 'node', '-e', script);
   expect(JSON.parse(answer)).toMatchObject({ status: 403, code: 'forbidden' });
+});
+
+test('the image runs the bundle as process 1, not as root, on a read-only root', async () => {
+  const { pod } = await web.nextWork();
+  const inSidecar = (...command: string[]) =>
+    kubectl('exec', pod, '--container=leasehold', '--', ...command);
+  const status = await inSidecar('cat', '/proc/1/status');
+  const operator = await kubectl('exec', ...OPERATOR, '--', 'cat', '/proc/1/status');
+  expect(operator).toMatch(/^Uid:\s+65532\s/m);
+  expect(await inSidecar('cat', '/proc/1/cmdline')).toMatch(/leasehold.js.sidecar/);
+  expect(await inSidecar('cat', '/proc/mounts')).toMatch(/^\S+ \/ \S+ ro,/m);
+  expect(await inSidecar('ls', '/app')).not.toMatch(/node_modules|src/);
+
+  const rssMiB = (text: string) => Math.round(Number(/VmRSS:\s+(\d+)/.exec(text)![1]) / 1024);
+  const own = "fs.writeSync(1, fs.readFileSync('/proc/self/status'))";
+  const bare = await inSidecar('node', '--eval', own);
+  console.log(
+    `RSS in MiB: sidecar ${rssMiB(status)}, operator ${rssMiB(operator)}, bare Node ${rssMiB(bare)}`,
+  );
 });
 
 test('a rolling update completes, never with two leaders', async () => {
@@ -148,6 +172,32 @@ test('a Job with the sidecar completes', async () => {
   expect(pod.status.initContainerStatuses).toMatchObject([
     { name: 'leasehold', restartCount: 0, state: { terminated: { exitCode: 0 } } },
   ]);
+});
+
+test("a pod on the host's network reaches its sidecar through a Unix socket", async () => {
+  // Pod Security forbids such a pod in the apps' namespace.
+  const inDefault = (...args: string[]) => kubectl('--namespace=default', ...args);
+  const binding = ['--clusterrole=leasehold-sidecar', '--serviceaccount=default:default'];
+  await inDefault('create', 'rolebinding', 'locks', ...binding);
+  const script =
+    'curl -sS --unix-socket "${LEASEHOLD_URL#unix:}" -X POST localhost/v1/locks/node/acquire';
+  await inDefault(
+    'run',
+    'agent',
+    '--image=curlimages/curl:8.16.0',
+    '--restart=Never',
+    '--labels=leasehold.dev/inject=true',
+    '--annotations=leasehold.dev/drain-timeout=1s',
+    '--overrides={"spec": {"hostNetwork": true}}',
+    '--command',
+    '--',
+    'sh',
+    '-c',
+    script,
+  );
+  await inDefault('wait', 'pod/agent', '--for=jsonpath={.status.phase}=Succeeded', '--timeout=4m');
+  const answer = await inDefault('logs', 'agent', '--container=agent');
+  expect(JSON.parse(answer)).toMatchObject({ lock: 'node', token: expect.stringMatching(/^\d+$/) });
 });
 
 test('with the operator scaled to zero, locks still change hands', async () => {

@@ -1,0 +1,162 @@
+import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { parse, parseAllDocuments } from 'yaml';
+import * as support from '../support/index.ts';
+
+const { ROOT, eventually, findProgram, output, run, temporaryDirectory } = support;
+
+const CHART = join(ROOT, 'charts', 'leasehold');
+const helm = await findProgram('helm');
+
+const OPTIONAL = ['podMonitor', 'prometheusRule', 'dashboard', 'networkPolicy', 'flowSchema'];
+const EVERYTHING = Object.fromEntries(OPTIONAL.map((name) => [name, { enabled: true }]));
+
+function valuesFlag(values: object) {
+  const file = join(temporaryDirectory(), 'values.json');
+  writeFileSync(file, JSON.stringify(values));
+  return `--values=${file}`;
+}
+
+const templateArgs = (values: object) => [
+  'template',
+  'leasehold',
+  CHART,
+  '--namespace=system',
+  valuesFlag(values),
+];
+
+async function render(values: object = {}): Promise<any[]> {
+  const documents = parseAllDocuments(await output(helm, templateArgs(values)));
+  return documents.map((document) => document.toJS()).filter(Boolean);
+}
+
+const ofKind = (objects: any[], kind: string) => objects.filter((object) => object.kind === kind);
+const rulesIn = (objects: any[]) =>
+  objects.flatMap((o) => (o.kind.endsWith('Role') ? o.rules : []));
+const podOf = (objects: any[]) => ofKind(objects, 'Deployment')[0].spec.template;
+
+describe.concurrent('rendered', () => {
+  test('its CRDs are those of crds/ (`npm run generate:chart` copies them)', () => {
+    const read = (directory: string) =>
+      readdirSync(directory).map((file) => [file, readFileSync(join(directory, file), 'utf8')]);
+    expect(read(join(CHART, 'files', 'crds'))).toEqual(read(join(ROOT, 'crds')));
+  });
+
+  test("it has the package's version", () => {
+    const { version } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+    const chart = parse(readFileSync(join(CHART, 'Chart.yaml'), 'utf8'));
+    expect(chart).toMatchObject({ version, appVersion: version });
+  });
+
+  test('it passes helm lint, and is the same twice', async () => {
+    await output(helm, ['lint', '--strict', CHART, valuesFlag(EVERYTHING)]);
+    const [first, second] = [await render(EVERYTHING), await render(EVERYTHING)];
+    expect(first).toEqual(second);
+    expect(JSON.stringify(first)).not.toContain('caBundle');
+    expect(ofKind(first, 'PodMonitor')).toHaveLength(2);
+  });
+
+  test('the CRD is a template, which an uninstall keeps', async () => {
+    const source = parse(readFileSync(join(ROOT, 'crds', 'distributedlocks.yaml'), 'utf8'));
+    expect(ofKind(await render(), 'CustomResourceDefinition')).toMatchObject([
+      { metadata: { annotations: { 'helm.sh/resource-policy': 'keep' } }, spec: source.spec },
+    ]);
+  });
+
+  test('no rule has a wildcard, and a switch takes its rights with it', async () => {
+    const resourcesOf = async (values: object) => {
+      const rules = rulesIn(await render(values));
+      expect(JSON.stringify(rules)).not.toMatch(/\*|escalate|"bind"/);
+      return rules.flatMap((rule) => rule.resources);
+    };
+    const all = await resourcesOf({});
+    const lostBy = async (values: object) => {
+      const left = await resourcesOf(values);
+      return all.filter((resource) => !left.includes(resource)).sort();
+    };
+    const certificates = ['mutatingwebhookconfigurations', 'secrets'];
+    expect(await lostBy({ holderLabels: { enabled: false } })).toEqual(['pods']);
+    expect(await lostBy({ lockRoles: { enabled: false } })).toEqual(['rolebindings', 'roles']);
+    expect(await lostBy({ webhook: { enabled: false } })).toEqual(certificates);
+    expect(await lostBy({ webhook: { certManager: { enabled: true } } })).toEqual(certificates);
+  });
+
+  test("with cert-manager, the operator mounts the Certificate's Secret", async () => {
+    const objects = await render({ webhook: { certManager: { enabled: true } } });
+    const [service] = ofKind(objects, 'Service');
+    const certificate = ofKind(objects, 'Certificate').find(({ spec }) => !spec.isCA);
+    const { containers, volumes } = podOf(objects).spec;
+    expect(certificate.spec.dnsNames).toEqual([`${service.metadata.name}.system.svc`]);
+    expect(volumes).toMatchObject([{ secret: { secretName: certificate.spec.secretName } }]);
+    expect(containers[0].args).toContain(
+      `--webhook-cert-dir=${containers[0].volumeMounts[0].mountPath}`,
+    );
+    expect(ofKind(objects, 'MutatingWebhookConfiguration')[0].metadata.annotations).toEqual({
+      'cert-manager.io/inject-ca-from': `system/${certificate.metadata.name}`,
+    });
+  });
+
+  test("extra labels can't break the selector, and a digest pins the sidecar too", async () => {
+    const digest = `sha256:${'a'.repeat(64)}`;
+    const podLabels = { 'app.kubernetes.io/name': 'other', team: 'a: b' };
+    const pod = podOf(await render({ image: { digest }, operator: { podLabels } }));
+    expect(pod.metadata.labels).toMatchObject({
+      'app.kubernetes.io/name': 'leasehold',
+      team: 'a: b',
+    });
+    expect(pod.spec.containers[0].args).toContain(`--sidecar-image=leasehold@${digest}`);
+  });
+
+  test.each([
+    [{ replicas: 3 }, 'replicas'],
+    [{ operator: { replica: 3 } }, 'replica'],
+    [{ webhook: { enabled: 'no' } }, 'enabled'],
+    [{ watchNamespaces: ['Team_A'] }, 'watchNamespaces'],
+    [{ sidecar: { resources: { limits: { memory: '64 MB' } } } }, 'memory'],
+  ])('the schema refuses %j', async (values, field) => {
+    const { code, stderr } = await run(helm, templateArgs(values));
+    expect(stderr).toMatch(new RegExp(`schema[^]*${field}`));
+    expect(code).toBe(1);
+  });
+});
+
+test('installed for listed namespaces, the operator works there and has no rights elsewhere', async () => {
+  const [system, served, other] = await Promise.all(
+    ['system', 'served', 'other'].map((prefix) => support.freshNamespace(prefix)),
+  );
+  const { cluster } = system!;
+  const release = `leasehold-${system!.name}`;
+  const values = {
+    crds: { install: false },
+    watchNamespaces: [served!.name],
+    networkPolicy: { enabled: true },
+    flowSchema: { enabled: true },
+  };
+  const env = { KUBECONFIG: system!.kubeconfig, KUBECACHEDIR: temporaryDirectory() };
+  const notes = await output(helm, ['install', release, CHART, valuesFlag(values)], { env });
+  support.onCleanUp(() => output(helm, ['uninstall', release], { env }));
+  expect(notes).toContain(`leasehold cleanup --watch-namespace=${served!.name}`);
+
+  const name = `${release}-operator`;
+  const path = `/apis/apps/v1/namespaces/${system!.name}/deployments/${name}`;
+  const { args } = (await cluster.call('GET', path)).spec.template.spec.containers[0];
+  const account = await system!.serviceAccount([], name);
+  const operator = await support.startOperator({
+    kubeconfig: account.kubeconfig,
+    args: [...args.slice(1), '--webhook-listen=127.0.0.1:0'],
+  });
+  await served!.declareLock('report', { serviceAccountNames: ['app'], labelHolders: true });
+  await eventually(async () => (await operator.metrics.get('/readyz')).status === 200);
+  expect(await served!.get('roles', 'leasehold:lock:report')).toBeDefined();
+  expect(operator.lines.filter((line) => /forbidden/i.test(line))).toEqual([]);
+
+  for (const forbidden of [other!.path('leases'), other!.path('pods'), served!.path('secrets')]) {
+    expect((await account.cluster.request('GET', forbidden)).status).toBe(403);
+  }
+
+  const flows = '/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas';
+  const { uid } = (await cluster.call('GET', `${flows}/${release}`)).metadata;
+  const asAccount = [`--token=${account.token}`, '--v=8', 'get', '--raw', served!.path('leases')];
+  await eventually(async () => expect((await served!.kubectl(asAccount)).stderr).toContain(uid));
+});
