@@ -4,11 +4,7 @@ import { connect } from './cluster.ts';
 import type { CleanupFlags } from './commands/cleanup.ts';
 import { UsageError } from './flags.ts';
 import { systemClock, systemRandom } from './system.ts';
-
-/** An identity is whatever its writer chose, and must not steer the terminal. */
-function printable(text: string): string {
-  return text.replaceAll(/[\p{Cc}\p{Cf}]/gu, '\uFFFD');
-}
+import { printable } from './terminal.ts';
 
 export async function runCleanup(flags: CleanupFlags): Promise<void> {
   const { client } = await connect(flags);

@@ -84,8 +84,13 @@ export class Cleanup {
         const obstacles = await this.#round();
         if (this.#failure && !isTransient(this.#failure))
           return { kind: 'failed', detail: this.#failure.message };
-        if (obstacles.length > 0 && clock.now() >= deadline) return { kind: 'timeout', obstacles };
-        if (obstacles.length > 0 || this.#guarded().size > 0) busyAt = clock.now();
+        if (obstacles.length === 0) {
+          obstacles.push(...[...this.#guarded()].map((lock) => `${lock} has its finalizer back`));
+        }
+        if (obstacles.length > 0) {
+          if (clock.now() >= deadline) return { kind: 'timeout', obstacles };
+          busyAt = clock.now();
+        }
         if (clock.now() - busyAt >= QUIET_MS) return { kind: 'clean', locks: this.#cleaned.size };
         await this.#pause();
       }

@@ -13,6 +13,8 @@ export interface Lease extends KubeObject {
 /** A copy that remembers its Lease, so that a write keeps the fields that we don't know. */
 export interface LeaseCopy extends Present {
   readonly lease: Lease;
+  /** The uid of the DistributedLock that owns it. */
+  readonly owner?: string | undefined;
 }
 
 const TYPE = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease' } as const;
@@ -32,6 +34,7 @@ export function copyOf(lease: Lease): LeaseCopy {
     kind: 'present',
     version: BigInt(resourceVersion),
     uid,
+    owner: lease.metadata.ownerReferences?.find(({ kind }) => kind === 'DistributedLock')?.uid,
     deleting: deletionTimestamp !== undefined,
     document: { annotations, spec: lease.spec ?? {} },
     lease,

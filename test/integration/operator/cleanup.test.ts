@@ -96,7 +96,8 @@ describe.concurrent('leasehold cleanup', () => {
     const { code, stdout, stderr } = await cleanup(ns, ['--timeout=500ms'], kubeconfig);
     expect(code).toBe(1);
     expect(stdout).toContain('Skipping pods');
-    expect(stderr).toContain(`A key of ${ns.name}/orders is held by web\uFFFD[2J`);
+    expect(stderr).toContain(`A key of ${ns.name}/orders is held by web`);
+    expect(stdout + stderr).not.toContain('\u001b');
     expect(await finalizersIn(ns)).toHaveLength(4);
   });
 
