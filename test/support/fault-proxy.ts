@@ -83,8 +83,8 @@ export class FaultProxy {
     this.#agent = new Agent({ keepAlive: true, ca: upstream.ca });
   }
 
-  get openWatches() {
-    return this.#watches.size;
+  openWatches(matching?: RegExp) {
+    return this.#watchesOf(matching).length;
   }
 
   /** Applies `fault` to new calls until it is lifted or used up. */
@@ -117,13 +117,13 @@ export class FaultProxy {
   }
 
   /** The open watches deliver nothing more. Other calls are left alone. */
-  freezeWatches() {
-    for (const response of this.#watches) this.#silent.add(response.req.socket);
+  freezeWatches(matching?: RegExp) {
+    for (const response of this.#watchesOf(matching)) this.#silent.add(response.req.socket);
   }
 
   /** Ends the open watches with a 410. */
-  expireWatches() {
-    for (const response of this.#watches) response.end(`${JSON.stringify(GONE)}\n`);
+  expireWatches(matching?: RegExp) {
+    for (const response of this.#watchesOf(matching)) response.end(`${JSON.stringify(GONE)}\n`);
   }
 
   async listen() {
@@ -196,9 +196,18 @@ export class FaultProxy {
     });
   }
 
+  #watchesOf(matching = /./) {
+    return [...this.#watches].filter((response) => matching.test(response.req.url!));
+  }
+
   #reset(socket: Socket) {
     if (!this.#silent.has(socket)) socket.destroy();
   }
+}
+
+/** Matches the calls and watches of one Lease, so that tests can share a sidecar and its proxy. */
+export function callsFor(lease: string) {
+  return new RegExp(`(/|%3D)${RegExp.escape(lease)}($|[?&])`);
 }
 
 let certificate: ReturnType<typeof loopbackCertificate> | undefined;

@@ -89,7 +89,16 @@ export interface ServerOptions {
   env?: NodeJS.ProcessEnv;
 }
 
-async function startServer(command: string, defaults: string[], options: ServerOptions) {
+let lastStart: Promise<unknown> = Promise.resolve();
+
+/** One at a time: a dozen processes that load at once starve the API server of a small machine. */
+function startServer(command: string, defaults: string[], options: ServerOptions) {
+  const started = lastStart.then(() => launchServer(command, defaults, options));
+  lastStart = started.catch(() => {});
+  return started;
+}
+
+async function launchServer(command: string, defaults: string[], options: ServerOptions) {
   const args = [command, '--metrics-listen=127.0.0.1:0', ...defaults, ...(options.args ?? [])];
   const KUBECONFIG = options.kubeconfig ?? options.in?.kubeconfig;
   const child = startLeasehold(args, {
