@@ -24,6 +24,10 @@ export class Alarm {
     });
   }
 
+  setNoLaterThan(at: number): void {
+    this.set(Math.min(at, this.#at));
+  }
+
   cancel(): void {
     this.set(Infinity);
   }

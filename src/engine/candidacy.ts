@@ -115,6 +115,14 @@ export class Candidacy {
     seat.connection?.close();
     seat.connection = undefined;
     if (seat.state !== 'waiting') this.#tellWaiting(seat);
+    const until = seat.waitingSince + seat.waitMs;
+    if (this.#surroundings.context.clock.now() < until) {
+      if (this.#seats.has(seat)) this.#retry.setNoLaterThan(until);
+      return;
+    }
+    const detail = `The app is unhealthy, and so is no candidate for "${this.name}".`;
+    const error = new LockError('unavailable', detail, { reason: 'unhealthy' });
+    this.#dismiss(seat, { event: 'refused', error, timedOut: true });
   }
 
   #connect(seat: Seat): void {
@@ -181,7 +189,7 @@ export class Candidacy {
     const { clock, emit } = this.#surroundings.context;
     if (message !== this.#lastTrouble) emit({ type: 'trouble', lock: this.name, detail: message });
     this.#lastTrouble = message;
-    this.#retry.set(clock.now() + RETRY_MS);
+    this.#retry.setNoLaterThan(clock.now() + RETRY_MS);
   }
 
   #dismiss(seat: Seat, event: RequestEvent): void {

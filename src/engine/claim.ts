@@ -68,18 +68,20 @@ export class Claim {
   /** Some hold of it ended without a release. */
   abandoned = false;
   readonly patches = new Set<PendingPatch>();
-  /** Called once its entry is out, or can't be taken out for now. */
-  onFreed: (() => void) | undefined;
 
   readonly #context: Context;
   readonly #wake: (claim: Claim) => void;
   readonly #users = new Set<ClaimUser>();
+  readonly #awaitingFreedom: (() => void)[] = [];
   readonly #sentAt = new Map<number, number>();
   #beat = 0;
   #seenBeat = 0;
   #place: Pick<Entry, 'ticket' | 'requestTime'> | undefined;
   #graceMs = FIRST_GRACE_MS;
   #yieldGraceMs = 0;
+  #maxHoldMs = Infinity;
+  #lockDelayMs = 0;
+  #delayEndsAt = -Infinity;
   #epoch = '';
   #deleting = false;
 
@@ -101,6 +103,16 @@ export class Claim {
     return Math.min(this.deadline, this.yielding?.endsAt ?? Infinity);
   }
 
+  /** When `stands` next has something to do. */
+  get reviewAt(): number {
+    return Math.min(this.validUntil, this.yielding ? Infinity : this.grantedAt + this.#maxHoldMs);
+  }
+
+  /** Forgotten any sooner, its entry would go as an orphan does: with no lock delay. */
+  get keptUntil(): number {
+    return Math.max(this.freeAt, this.#delayEndsAt);
+  }
+
   use(user: ClaimUser): void {
     this.#users.add(user);
   }
@@ -112,10 +124,22 @@ export class Claim {
       this.freeAt = Math.max(this.freeAt, exit.windowsEndAt);
       this.abandoned ||= !exit.released;
     }
+    if (this.abandoned) {
+      this.#delayEndsAt = Math.max(this.freeAt, this.#context.clock.now()) + this.#lockDelayMs;
+    }
     if (this.#users.size > 0) return;
     this.phase = 'ending';
-    this.failPatches(lost('released'));
+    this.failPatches(() => lost('released'));
     this.#wake(this);
+  }
+
+  /** Resolves once its entry is out, or can't be taken out for now. */
+  freed(): Promise<void> {
+    return new Promise((resolve) => this.#awaitingFreedom.push(resolve));
+  }
+
+  answerFreed(): void {
+    for (const resolve of this.#awaitingFreedom.splice(0)) resolve();
   }
 
   allowQueueing(mayQueue: boolean): void {
@@ -141,12 +165,14 @@ export class Claim {
     for (const patch of this.patches) patch.firstBeat ??= this.#beat;
   }
 
-  /** Ends the hold if its time is up. Every answer asks this first: a timer may be late. */
+  /** Acts on whatever time is up. Every answer asks this first: a timer may be late. */
   stands(now: number): boolean {
     if (this.phase === 'held' && now >= this.validUntil) {
       const { yielding } = this;
       if (yielding && yielding.endsAt <= this.deadline) this.#lose(yielding.reason);
       else this.#lose(this.#deleting ? 'deleted' : 'expired');
+    } else if (this.phase === 'held' && now >= this.reviewAt) {
+      this.#yield('max-hold', this.#yieldGraceMs, now);
     }
     return this.phase === 'held';
   }
@@ -157,18 +183,22 @@ export class Claim {
     holder: Holder | undefined,
     waiter: Entry | undefined,
     governor: Governor,
+    demand: () => Reason | undefined,
   ): void {
     const now = this.#context.clock.now();
     this.#yieldGraceMs = this.spec.graceless ? 0 : 1000 * record.policy.yieldGraceSeconds;
+    this.#maxHoldMs = 1000 * (record.policy.maxHoldSeconds ?? Infinity);
+    this.#lockDelayMs = 1000 * record.policy.lockDelaySeconds;
     this.#deleting = record.deleting;
     if (this.stands(now)) {
       if (governor.epoch !== this.#epoch) this.#lose('deleted');
       else if (!holder || record.foreign) this.#lose('removed');
-      else this.#extend(record, holder, governor);
+      else this.#carryOn(record, holder, governor, demand);
     } else if (this.phase === 'waiting') {
       this.#track(holder ?? waiter);
       this.renewAt = Infinity;
       if (holder) this.#start(record, holder, governor, now);
+      this.#obey(demand);
     }
   }
 
@@ -180,13 +210,12 @@ export class Claim {
   /** Starts the grace period, or shortens the one that runs. */
   askToYield(reason: Reason, graceMs: number = this.#yieldGraceMs): void {
     const now = this.#context.clock.now();
-    if (!this.stands(now)) return;
-    const endsAt = now + (this.spec.graceless ? 0 : graceMs);
-    if (this.yielding && this.yielding.endsAt <= endsAt) return;
-    this.yielding = { reason, endsAt };
-    this.#tell({ type: 'yield' });
-    this.stands(now);
-    this.#wake(this);
+    if (this.stands(now)) this.#yield(reason, graceMs, now);
+  }
+
+  /** Its record is out of reach for good: a hold is lost, and a wait starts over. */
+  cutOff(): void {
+    if (this.phase !== 'ending') this.#lose('removed');
   }
 
   fail(error: LockError): void {
@@ -209,8 +238,23 @@ export class Claim {
     });
   }
 
-  failPatches(error: LockError): void {
-    for (const patch of this.patches) patch.settle(error);
+  /** `error` is a function because most claims have no patch, and an error's stack is costly. */
+  failPatches(error: () => LockError): void {
+    for (const patch of this.patches) patch.settle(error());
+  }
+
+  #obey(demand: () => Reason | undefined): void {
+    const reason = this.phase === 'held' && !this.yielding ? demand() : undefined;
+    if (reason) this.askToYield(reason);
+  }
+
+  #yield(reason: Reason, graceMs: number, now: number): void {
+    const endsAt = now + (this.spec.graceless ? 0 : graceMs);
+    if (this.yielding && this.yielding.endsAt <= endsAt) return;
+    this.yielding = { reason, endsAt };
+    this.#tell({ type: 'yield' });
+    this.stands(now);
+    this.#wake(this);
   }
 
   #track(entry: Entry | undefined): void {
@@ -240,8 +284,23 @@ export class Claim {
     this.durationMs = durationMs;
     this.grantedAt = now;
     this.#epoch = governor.epoch;
-    this.#seenBeat = 0;
+    this.data = record.data;
     this.#extend(record, holder, governor);
+  }
+
+  #carryOn(
+    record: LockRecord,
+    holder: Holder,
+    governor: Governor,
+    demand: () => Reason | undefined,
+  ): void {
+    this.data = record.data;
+    for (const patch of this.patches) {
+      if (holder.beat >= (patch.firstBeat ?? Infinity)) patch.settle();
+    }
+    // First, or the copy that asks it to yield could give it a window beyond the grace.
+    this.#obey(demand);
+    if (this.phase === 'held') this.#extend(record, holder, governor);
   }
 
   #extend(record: LockRecord, holder: Holder, governor: Governor): void {
@@ -249,22 +308,18 @@ export class Claim {
     const sentAt = this.#sentAt.get(holder.beat) ?? -Infinity;
     const since = Math.min(sentAt, governor.vouchedAt);
     this.deadline = Math.max(before, since + windowMs(this.durationMs));
-    this.data = record.data;
     if (holder.beat !== this.#seenBeat) {
       this.#seenBeat = holder.beat;
       this.renewAt = sentAt + renewalIntervalMs(this.durationMs, this.#context.random.fraction());
     }
     // client-go takes a Lease with no holderIdentity at once, so it is put back at once.
     if (!record.spec.holderIdentity) this.renewAt = -Infinity;
-    for (const patch of this.patches) {
-      if (holder.beat >= (patch.firstBeat ?? Infinity)) patch.settle();
-    }
     if (this.deadline > before) this.#tell({ type: before === -Infinity ? 'granted' : 'renewed' });
   }
 
   #lose(reason: Reason): void {
     this.phase = 'ending';
-    this.failPatches(lost(reason));
+    this.failPatches(() => lost(reason));
     this.#tell({ type: 'lost', reason });
   }
 

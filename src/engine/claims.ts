@@ -23,7 +23,8 @@ export class Claims {
   readonly all = new Set<Claim>();
 
   some(test: (claim: Claim) => boolean): boolean {
-    return this.all.values().some(test);
+    for (const claim of this.all) if (test(claim)) return true;
+    return false;
   }
 
   /** Calls are hurried by the shortest window that is at stake. */
@@ -37,9 +38,15 @@ export class Claims {
 
   /** Grants, extends and ends claims by the newest record, if it is readable, and by the clock. */
   update(record: LockRecord | undefined, governor: Governor, agenda: Agenda): void {
-    if (record) this.#observe(record, governor, agenda);
+    if (record) this.#observe(record, governor);
     for (const claim of this.all) {
-      if (claim.stands(agenda.now)) agenda.due(claim.validUntil);
+      if (claim.stands(agenda.now)) {
+        agenda.due(claim.reviewAt);
+      } else if (!record && claim.phase === 'ending') {
+        // With no readable record there is nothing to take out. A late copy shows an orphan.
+        claim.answerFreed();
+        if (agenda.due(claim.keptUntil)) this.forget(claim);
+      }
     }
   }
 
@@ -82,34 +89,29 @@ export class Claims {
   }
 
   /** Lets go of callers who wait for a write, when none can be made for now. */
-  giveUpOnWrites(error: LockError, failures = Infinity): void {
+  giveUpOnWrites(error: () => LockError, failures: number): void {
     for (const claim of this.all) {
       if (failures >= FAILURES_FOR_A_PATCH) claim.failPatches(error);
-      claim.onFreed?.();
-      claim.onFreed = undefined;
+      claim.answerFreed();
     }
   }
 
   forget(claim: Claim): void {
     this.all.delete(claim);
-    claim.onFreed?.();
-    claim.onFreed = undefined;
+    claim.answerFreed();
   }
 
-  #observe(record: LockRecord, governor: Governor, agenda: Agenda): void {
+  #observe(record: LockRecord, governor: Governor): void {
     const holders = byId(record.state.holders);
     const waiters = byId(record.state.waiters);
-    const maxHoldMs = 1000 * (record.policy.maxHoldSeconds ?? Infinity);
     let demands: ReturnType<typeof yieldDemands> | undefined;
     for (const claim of this.all) {
-      const holder = holders.get(claim.entryId);
-      claim.observe(record, holder, waiters.get(claim.entryId), governor);
+      const { entryId } = claim;
+      const holder = holders.get(entryId);
+      claim.observe(record, holder, waiters.get(entryId), governor, () =>
+        (demands ??= yieldDemands(record)).get(entryId),
+      );
       if (claim.phase === 'ending' && !holder) this.forget(claim);
-      if (claim.phase !== 'held' || claim.yielding) continue;
-      demands ??= yieldDemands(record);
-      const demand = demands.get(claim.entryId);
-      if (demand) claim.askToYield(demand);
-      else if (agenda.due(claim.grantedAt + maxHoldMs)) claim.askToYield('max-hold');
     }
   }
 }

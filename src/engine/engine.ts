@@ -8,13 +8,13 @@ import type { Clock, Random } from './clock.ts';
 import type { Context, EngineEvent } from './context.ts';
 import { Elections } from './elections.ts';
 import type { Hold } from './hold.ts';
+import { Observation, type StateListener, stateOf } from './observation.ts';
 import { Owners } from './owners.ts';
 import type { Caller, Connection } from './request.ts';
 import { Requests } from './requests.ts';
 import { shuttingDown } from './session.ts';
-import { Sessions } from './sessions.ts';
+import { Sessions, type Stores } from './sessions.ts';
 import type { Address, Store } from './store.ts';
-import { lockInfo } from './views.ts';
 
 /** How often a drain looks whether it is done. */
 const DRAIN_POLL_MS = 5;
@@ -26,7 +26,7 @@ export interface EngineOptions {
   /** Keeps the locks, and the keys of those whose `keys.store` is `kubernetes`. */
   readonly store: Store;
   /** Outside stores for keys, by name. */
-  readonly keyStores?: ReadonlyMap<string, Store> | undefined;
+  readonly keyStores?: Stores['keys'] | undefined;
   readonly clock: Clock;
   readonly random: Random;
   readonly identity: string;
@@ -46,6 +46,7 @@ export class Engine {
   readonly elections: Elections;
   readonly #sessions: Sessions;
   readonly #requests: Requests;
+  readonly #observations = new Set<Observation>();
 
   constructor(options: EngineOptions) {
     const { store, clock, random, identity, leaseDurationMs } = options;
@@ -96,31 +97,18 @@ export class Engine {
 
   /** The lock's state, from a consistent read. */
   async state(address: Address): Promise<LockInfo> {
-    const session = await this.#sessions.confirmed(address);
-    const info = lockInfo(session);
-    if (!info || session.refusal?.code === 'not-declared') throw session.refusal ?? shuttingDown();
-    return info;
+    return stateOf(await this.#sessions.confirmed(address));
   }
 
   /** Tells `listener` the lock's state now and on each change. Resolves to how to stop. */
-  async observe(
-    address: Address,
-    listener: (info: LockInfo, stale: boolean) => void,
-  ): Promise<() => void> {
-    const session = await this.#sessions.confirmed(address);
-    let info = lockInfo(session);
-    if (!info || session.refusal?.code === 'not-declared') throw session.refusal ?? shuttingDown();
-    let told = '';
-    const tell = (): void => {
-      const current = lockInfo(session);
-      const stale = !current || (session.outage !== undefined && !session.fresh);
-      info = current ?? info;
-      const text = JSON.stringify([info, stale]);
-      if (info && text !== told) listener(info, stale);
-      told = text;
+  async observe(address: Address, listener: StateListener): Promise<() => void> {
+    const observation = new Observation(this.clock, this.#sessions, address, listener);
+    await observation.start();
+    this.#observations.add(observation);
+    return () => {
+      this.#observations.delete(observation);
+      observation.stop();
     };
-    tell();
-    return session.observe(tell);
   }
 
   /** While the app is unhealthy, its holds yield and it doesn't campaign. */
@@ -155,6 +143,7 @@ export class Engine {
     for (const request of this.#requests.all) request.fail(shuttingDown());
     for (const hold of this.holds()) hold.lose('shutdown');
     this.elections.review();
+    for (const observation of this.#observations) observation.stop();
     this.#sessions.close();
   }
 }

@@ -1,4 +1,4 @@
-import { invalid, lost } from '../protocol/errors.ts';
+import { type LockError, invalid, lost } from '../protocol/errors.ts';
 import type { DataPatch, HoldInfo, Reason } from '../protocol/wire.ts';
 import { Alarm } from './alarm.ts';
 import type { Ask } from './ask.ts';
@@ -119,7 +119,9 @@ export class Hold {
     if (this.#first.spec.mode !== 'exclusive') {
       throw invalid('mode', 'only an exclusive hold may change the data');
     }
-    await this.#first.patch(patch);
+    await this.#first.patch(patch).catch((error: LockError) => {
+      throw error.code === 'lost' && this.endReason ? lost(this.endReason) : error;
+    });
   }
 
   /** With no `graceMs`, each lock's policy sets the grace period. */

@@ -87,6 +87,12 @@ export class Inquiries {
     }
   }
 
+  /** As `failAll`, but in silence for claims: their waits ask again elsewhere. */
+  abandon(error: LockError): void {
+    for (const inquiry of this.#open) if (inquiry.claim) this.#open.delete(inquiry);
+    this.failAll(error);
+  }
+
   failAll(error: LockError): void {
     for (const inquiry of this.#open) this.#answer(inquiry, error);
   }

@@ -14,6 +14,8 @@ export interface Situation {
   readonly incarnation: string;
   /** Other participants' holders that rule 2 lets go. */
   readonly expired: readonly HolderId[];
+  /** False while the policy may be out of date. The waiters then promote themselves. */
+  readonly mayPromote: boolean;
   /** `now`: only grants that are immediate. `no`: the lock refuses requests. */
   readonly admission: 'queue' | 'now' | 'no';
   readonly agenda: Agenda;
@@ -52,6 +54,9 @@ export function planWrite(situation: Situation): Plan {
     draft.renew(claim.entryId, claim.nextBeat);
     beats.push(claim);
   };
+  const promote = (): void => {
+    if (situation.mayPromote) draft.promote();
+  };
   let urgent = expired.length > 0;
   let queueChanged = false;
 
@@ -82,13 +87,13 @@ export function planWrite(situation: Situation): Plan {
       queueChanged = true;
     }
   }
-  draft.promote();
+  promote();
 
   const holds = (claim: Claim): boolean => draft.holders.some(({ id }) => id === claim.entryId);
   for (const claim of queued) {
     if (claim.mayQueue || holds(claim)) continue;
     draft.release(claim.entryId);
-    draft.promote();
+    promote();
     queueChanged = true;
   }
 

@@ -37,7 +37,7 @@ export class Session {
   readonly #writer: Writer;
   readonly #observers = new Set<() => void>();
   readonly #alarm: Alarm;
-  /** It has asked for the lock, and so also clears dead holders. An onlooker never writes. */
+  /** It has asked for the lock, or found an entry of its own. An onlooker never writes. */
   #takesPart = false;
   #follows = false;
   #usedAt: number;
@@ -81,6 +81,10 @@ export class Session {
   get record(): LockRecord | undefined {
     const { decoded } = this.replica;
     return decoded?.kind === 'record' ? this.#governor.govern(decoded.record) : undefined;
+  }
+
+  get closed(): boolean {
+    return this.#closed;
   }
 
   /** Why the lock can't be used, by the newest copy. */
@@ -140,7 +144,12 @@ export class Session {
   confirm(patienceMs: number = PATIENCE_MS): Promise<void> {
     return new Promise((resolve, reject) => {
       const deadline = this.#context.clock.now() + patienceMs;
-      this.#inquiries.add(undefined, deadline, (error) => (error ? reject(error) : resolve()));
+      this.#inquiries.add(undefined, deadline, (error) => {
+        // However long that took, the caller must find the session open.
+        this.#usedAt = this.#context.clock.now();
+        if (error) reject(error);
+        else resolve();
+      });
       this.#touch();
     });
   }
@@ -156,9 +165,7 @@ export class Session {
     const { clock } = this.#context;
     const due = claim.phase === 'ending' && claim.freeAt <= clock.now();
     if (!due || !this.#claims.all.has(claim) || this.outage) return;
-    if (!this.#manners.sharesRelease(this.record, clock.now())) {
-      await new Promise<void>((resolve) => (claim.onFreed = resolve));
-    }
+    if (!this.#manners.sharesRelease(this.record, clock.now())) await claim.freed();
     this.#manners.releaseAnswered(clock.now());
   }
 
@@ -193,6 +200,18 @@ export class Session {
     });
   }
 
+  /** Its record is out of reach for good: holds are lost, and waits and observers start over. */
+  retire(): void {
+    const claims = [...this.#claims.all];
+    const detail = `The store of the keys of "${this.replica.address.name}" has changed. Try again.`;
+    this.#inquiries.abandon(new LockError('unavailable', detail));
+    // First, so that those who start over get another session.
+    this.close();
+    for (const claim of claims) claim.cutOff();
+    this.#notify();
+    this.#observers.clear();
+  }
+
   close(): void {
     if (this.#closed) return;
     this.#closed = true;
@@ -219,16 +238,11 @@ export class Session {
     claims.update(record, this.#governor, agenda);
     if (record) claims.announce(record);
     const unsure = claims.turnAway(refusal, replica);
-    if (!record) {
-      // With no readable record there is nothing to take out. A late copy shows an orphan.
-      for (const claim of claims.all) {
-        if (claim.phase === 'ending' && agenda.due(claim.freeAt)) claims.forget(claim);
-      }
-    }
     this.#inquiries.review(agenda);
 
     const others = this.#otherHolders(record);
     const waits = claims.some((claim) => claim.phase === 'waiting');
+    this.#takesPart ||= this.engaged;
     // A key is more often new than not, so it is made without a look first.
     const blind = waits && !replica.copy && replica.address.key !== undefined;
     if (blind) this.#writer.create(agenda);
@@ -237,10 +251,11 @@ export class Session {
     const attentive = waits || this.#observers.size > 0;
     const wanted = unsure || (attentive && (replica.copy ? this.#doubts(others, agenda) : !blind));
     this.#read(wanted, agenda);
+    if (this.#closed) return;
     if (this.#wantsWatch(others, agenda)) replica.keepWatching(agenda);
     this.#notify();
     if (this.#isDone(others, agenda)) this.close();
-    else this.#alarm.set(agenda.next);
+    else if (!this.#closed) this.#alarm.set(agenda.next);
   }
 
   #otherHolders(record: LockRecord | undefined): HolderClock[] {
@@ -298,7 +313,7 @@ export class Session {
   #isDone(others: readonly HolderClock[], agenda: Agenda): boolean {
     const { replica } = this;
     const inUse = this.#claims.some(
-      ({ phase, freeAt }) => phase !== 'ending' || !agenda.due(freeAt),
+      ({ phase, keptUntil }) => phase !== 'ending' || !agenda.due(keptUntil),
     );
     if (inUse || this.#observers.size > 0 || this.#inquiries.size > 0) return false;
     const hopeless = replica.failure !== undefined && replica.failure.code !== 'unavailable';

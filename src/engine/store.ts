@@ -13,6 +13,8 @@ export interface Present {
   readonly version: bigint;
   /** Differs between a record and one made later at the same address. */
   readonly uid: string;
+  /** The uid of the DistributedLock that owns a lock's record. */
+  readonly owner?: string | undefined;
   /** Deletion was asked for, and a finalizer holds it back. */
   readonly deleting: boolean;
   readonly document: LockDocument;

@@ -75,7 +75,10 @@ export class Wait {
       this.#finish();
       return;
     }
+    const before = this.#attempt;
     const reentry = owners.standing(this.#ask.owner, target, context.clock.now());
+    // That question may have woken a listener, which ended this wait or took it further.
+    if (this.#attempt !== before) return;
     // A set keeps out of a claim that is on its way out: it would only have to start again.
     if (reentry && !(reentry.claim.yielding && this.#targets.length > 1)) {
       reentry.claim.use(this.#user);
@@ -144,8 +147,8 @@ export class Wait {
   #finish(): void {
     const now = this.#surroundings.context.clock.now();
     const gathered = this.#gathered;
-    // One that has run out tells this wait so, which then starts over.
-    if (!gathered.every(({ claim }) => claim.stands(now))) return;
+    // One that has run out, or must yield, tells this wait so, which then starts over.
+    if (!gathered.every(({ claim }) => claim.stands(now)) || gathered !== this.#gathered) return;
     this.#over = true;
     const members = this.#ask.locks.flatMap(
       (target) => gathered[this.#targets.indexOf(target)] ?? [],

@@ -56,18 +56,24 @@ export class Writer {
   ): void {
     const { context, replica, claims, inquiries, manners } = this.#parts;
     const { copy } = replica;
+    if (replica.outdatedAt !== undefined && replica.reads.last) {
+      // The next write waits for a read, and reads fail.
+      claims.giveUpOnWrites(() => inquiries.outage(), replica.reads.failures);
+    }
     if (!copy || !this.ready) return;
     if (!agenda.due(replica.quietUntil)) {
       claims.announce(record, claims.all);
       inquiries.refuse(replica.confirmed.number, record, () => true);
       return;
     }
-    const admitted = !refused && this.#vouched(record, agenda);
+    const vouched = this.#vouched(record, agenda);
+    const admitted = vouched && !refused;
     const plan = planWrite({
       record,
       claims: [...claims.all],
       incarnation: context.incarnation,
       expired: others.filter((holder) => agenda.due(holder.expiresAt)).map(({ id }) => id),
+      mayPromote: vouched,
       admission: !admitted ? 'no' : manners.mayJoin(record, agenda) ? 'queue' : 'now',
       agenda,
       write: {
@@ -91,7 +97,7 @@ export class Writer {
     }
   }
 
-  /** Whether a grant that was made now could start. */
+  /** Whether the policy is recent enough to grant by, and a grant that was made now could start. */
   #vouched(record: LockRecord, agenda: Agenda): boolean {
     const ageMs = agenda.now - this.#parts.governor.vouchedAt;
     return ageMs < 1.5 * startingWindowMs(1000 * record.policy.leaseDurationSeconds);
@@ -115,7 +121,7 @@ export class Writer {
     }
     if (outcome.kind === 'failed') {
       if (plan && outcome.code === 'unavailable') this.unsureSinceCall = replica.calls;
-      claims.giveUpOnWrites(inquiries.outage(), replica.writes.failures);
+      claims.giveUpOnWrites(() => inquiries.outage(), replica.writes.failures);
     } else if (outcome.kind === 'present' && plan && next) {
       inquiries.refuse(call, next, (claim) => plan.blocked.has(claim));
       const joined = new Set(plan.beats);

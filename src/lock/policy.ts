@@ -35,9 +35,14 @@ const POLICY: Shape = {
   keys: optional((keys) => isObject(keys) && isText(keys.store)),
 };
 
+/** Nearly every copy that is read has the policy of the one before. */
+let last: { readonly text: string; readonly policy: Policy } | undefined;
+
 /** Reads the policy annotation: a DistributedLock's spec, in which every field is optional. */
 export function parsePolicy(text: string): Policy {
+  if (last?.text === text) return last.policy;
   const spec = { ...DEFAULT_POLICY, ...parseObject(text, ANNOTATION.policy) };
   expectShape(spec, POLICY, ANNOTATION.policy);
+  last = { text, policy: spec };
   return spec;
 }
