@@ -1,0 +1,123 @@
+import { Alarm } from '../../../src/engine/alarm.ts';
+import type { Address, Copy, Present } from '../../../src/engine/store.ts';
+import { decode, encode } from '../../../src/lock/codec.ts';
+import { sweep } from '../../../src/lock/draft.ts';
+import { type LockRecord, isHeld, isIdle } from '../../../src/lock/record.ts';
+import { Sightings } from '../../../src/lock/sightings.ts';
+import { LEASE_STORE } from '../../../src/protocol/names.ts';
+import { KEYS } from '../plan.ts';
+import type { Host } from '../world/host.ts';
+import type { Link } from '../world/link.ts';
+import type { World } from '../world/world.ts';
+
+const CALL = { timeoutMs: 2000 };
+const RETRY_MS = 1000;
+
+interface View {
+  readonly address: Address;
+  readonly alarm: Alarm;
+  copy?: Copy;
+  record?: LockRecord;
+  sightings: Sightings;
+  changedAt: number;
+  deletingSince?: number;
+  busy: boolean;
+}
+
+/** The operator's clean-up, on the production rules: it sweeps, collects and finalizes Leases. */
+export class Operator {
+  readonly host: Host;
+  readonly links: readonly [Link];
+  readonly #world: World;
+  readonly #collectAfterMs: number;
+
+  constructor(world: World) {
+    const { plan, dice } = world;
+    this.#world = world;
+    this.host = world.host('operator');
+    this.links = [world.link(this.host, world.leases, 'operator')];
+    this.#collectAfterMs = dice.pick([plan.latencyMs, plan.unitMs / 4]);
+    for (const name of plan.locks) {
+      for (const key of [undefined, ...(plan.policy?.keys ? KEYS : [])]) this.#watch({ name, key });
+    }
+  }
+
+  #watch(address: Address): void {
+    const alarm = new Alarm(this.host.clock, () => void this.#reconcile(view));
+    const view: View = { address, alarm, sightings: new Sightings(), changedAt: 0, busy: false };
+    this.links[0].watch(address, (copy) => {
+      const known = view.copy;
+      if (known && copy.version <= known.version) return;
+      if (copy.kind === 'absent' || known?.kind !== 'present' || known.uid !== copy.uid) {
+        view.sightings = new Sightings();
+        view.deletingSince = undefined;
+      }
+      const decoded = copy.kind === 'present' ? decode(copy) : undefined;
+      view.copy = copy;
+      view.changedAt = this.host.now();
+      view.record = decoded?.kind === 'record' ? decoded.record : undefined;
+      if (view.record) view.sightings.observe(view.record, view.changedAt);
+      if (view.record?.deleting) view.deletingSince ??= view.changedAt;
+      void this.#reconcile(view);
+    });
+  }
+
+  async #reconcile(view: View): Promise<void> {
+    const { copy, record } = view;
+    if (view.busy || !record || copy?.kind !== 'present') return;
+    view.busy = true;
+    const againAt = await this.#act(view, copy, record);
+    view.busy = false;
+    view.alarm.set(view.copy === copy ? againAt : 0);
+  }
+
+  /** Resolves to when to look again. */
+  async #act(view: View, copy: Present, stored: LockRecord): Promise<number> {
+    const { dice, timeline, plan } = this.#world;
+    const { address, sightings } = view;
+    const now = this.host.now();
+    const expired = sightings.expired(now);
+    const stalled = !isHeld(stored) && stored.state.waiters.length > 0;
+    const due = address.key === undefined || expired.length > 0 || stalled;
+    const record = address.key === undefined ? stored : due && (await this.#keyRecord(view, copy));
+    const context = {
+      version: copy.version,
+      wallMs: this.host.clock.wallMs(),
+      random: () => dice.fraction(),
+      newId: () => dice.id(),
+    };
+    const swept = record && sweep(record, expired, context);
+    if (swept) {
+      const outcome = await this.links[0].write(address, copy, encode(swept, copy.document), CALL);
+      if (outcome.kind === 'present') timeline.count('outcome: the operator swept');
+      return now + RETRY_MS;
+    }
+    if (isHeld(stored)) return expired.length > 0 ? now + RETRY_MS : sightings.nextExpiryAt();
+
+    let removeAt = Infinity;
+    if (view.deletingSince !== undefined) {
+      removeAt = view.deletingSince + (stored.policy.keys ? plan.longestMs : 0);
+    } else if (!stored.declared && isIdle(stored)) {
+      if (BigInt(stored.state.lastToken) <= copy.version) {
+        removeAt = view.changedAt + this.#collectAfterMs;
+      }
+    }
+    if (now < removeAt) return removeAt;
+    const kind = stored.deleting ? 'a deleted lock' : address.key ? 'an idle key' : 'an idle lock';
+    await this.links[0].call('delete', address, CALL, (author) => {
+      const removed = this.#world.leases.remove(address, copy, author);
+      if (removed) timeline.count(`outcome: the operator removed ${kind}`);
+      return { kind: removed ? 'removed' : 'conflict' };
+    });
+    return now + RETRY_MS;
+  }
+
+  async #keyRecord({ address }: View, copy: Present): Promise<LockRecord | undefined> {
+    const lock = await this.links[0].read({ name: address.name }, CALL);
+    const parent = lock.kind === 'present' ? decode(lock) : undefined;
+    if (lock.kind === 'failed' || parent?.kind === 'unreadable') return undefined;
+    const open = parent?.record.policy.keys?.store === LEASE_STORE && !parent.record.deleting;
+    const decoded = decode({ document: copy.document, deleting: !open }, parent?.record.policy);
+    return decoded.kind === 'record' ? decoded.record : undefined;
+  }
+}

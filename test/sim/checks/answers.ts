@@ -1,0 +1,118 @@
+import type { Address } from '../../../src/engine/store.ts';
+import type { LockError } from '../../../src/protocol/errors.ts';
+import type { Data, HoldInfo, Reason } from '../../../src/protocol/wire.ts';
+import { type Host, MAX_RATE } from '../world/host.ts';
+import type { Timeline } from '../world/timeline.ts';
+import type { History } from './history.ts';
+import { isTaken } from './snapshot.ts';
+import type { Asking, Belief } from './windows.ts';
+
+/** An undisturbed sidecar acts on news within this time. */
+const PROMPT_MS = 700;
+
+/** No answer that is due takes longer, however the store behaves. */
+const ANSWER_MS = 15_000;
+
+/** Whether what apps are told is true, has a cause, and comes in time. */
+export class Answers {
+  readonly #timeline: Timeline;
+  readonly #history: History;
+
+  constructor(timeline: Timeline, history: History) {
+    this.#timeline = timeline;
+    this.#history = history;
+  }
+
+  /** Returns what to call when the answer, which is due in `dueMs`, has come. */
+  expect(host: Host, what: string, dueMs = 0): () => void {
+    const since = this.#timeline.now;
+    const timer = host.after(dueMs + ANSWER_MS, () => {
+      if (host.pausedUntil < since) this.#timeline.fail('answers', `${what} got no answer`);
+    });
+    return () => timer.cancel();
+  }
+
+  refused(asking: Asking, { code, message, fields }: LockError): void {
+    const history = this.#history;
+    const { targets, askedAt, host } = asking;
+    this.#timeline.count(`outcome: ${code}`);
+    const wasTaken = (target: Address) =>
+      history.of(target).some(({ now, lastTakenAt }) => isTaken(now) || lastTakenAt >= askedAt);
+    const policies = targets.flatMap((target) => history.policies(target, askedAt));
+    const deleted = targets.some(({ name }) => history.deleted.has(name));
+    const causes: Partial<Record<typeof code, boolean>> = {
+      busy: targets.some(wasTaken),
+      suspended: policies.some(({ suspend }) => suspend),
+      unavailable: host.troubled || deleted || history.torn.size > 0 || fields.reason !== undefined,
+      forbidden: host.troubled,
+      invalid: fields.field === 'key' ? deleted : fields.field === 'mode' && !!asking.owner,
+    };
+    if (!causes[code]) this.#timeline.fail('honesty', `${asking.label} was told: ${message}`);
+  }
+
+  /** `own` are the reasons for which the app, or its sidecar, has given cause. */
+  ended(belief: Belief, reason: Reason, own: ReadonlySet<Reason>): void {
+    const { now } = this.#timeline;
+    const history = this.#history;
+    const { host, priority, label, targets } = belief.asking;
+    const grants = belief.stakes.map(({ grant }) => grant!);
+    const deleted = targets.some(({ name }) => history.deleted.has(name));
+    const causes: Partial<Record<Reason, boolean>> = {
+      expired: host.troubled,
+      removed: host.troubled || deleted || grants.some(({ uid }) => history.torn.has(uid)),
+      revoked: grants.some(({ revoked }) => revoked),
+      preempted: grants.some(({ rivalPriority }) => rivalPriority > priority),
+      'max-hold': grants.some(({ at, record }) =>
+        history
+          .policies(record.address, at)
+          .some(({ maxHoldSeconds = Infinity }) => (now - at) * MAX_RATE >= 1000 * maxHoldSeconds),
+      ),
+      deleted,
+    };
+    if (!causes[reason] && !own.has(reason)) {
+      this.#timeline.fail('honesty', `${label} was told "${reason}" without cause`);
+    }
+  }
+
+  /** A hold that should have been asked to yield by now was. */
+  yieldIsKnown(belief: Belief, info: HoldInfo, grantedAt: number): void {
+    const { host, label } = belief.asking;
+    if (info.yieldRequested || host.troubled) return;
+    for (const { grant } of belief.stakes) {
+      const policies = this.#history.policies(grant!.record.address, grant!.at);
+      const maxHoldMs = 1000 * Math.max(...policies.map((p) => p.maxHoldSeconds ?? Infinity));
+      const dueAt = Math.min(grant!.mustYieldSince, grantedAt + maxHoldMs);
+      if (this.#timeline.now > Math.max(dueAt, grantedAt) + PROMPT_MS) {
+        this.#timeline.fail('yield', `${label} was never asked to yield`);
+      }
+    }
+  }
+
+  /** The next holder gets all that was written before its grant. */
+  dataIsCurrent({ stakes, asking }: Belief, data: Data): void {
+    const { record, at } = stakes[0]!.grant!;
+    const life = record.data.get(JSON.stringify(data));
+    if (!life || life.until < at) this.#timeline.fail('data', `${asking.label} got stale data`);
+    if (Object.keys(data).length > 0) this.#timeline.count('outcome: a grant brought data');
+  }
+
+  dataLanded({ stakes, asking }: Belief, value: string): void {
+    const landed = stakes[0]!.grant!.record.data.keys().some((text) => text.includes(`"${value}"`));
+    if (!landed) this.#timeline.fail('data', `${asking.label} was told that ${value} is written`);
+  }
+
+  /** A request that has ended, by `endsAt`, leaves nothing held. */
+  leavesNothing({ host, label, targets, owner }: Asking, endsAt: number): void {
+    const timeline = this.#timeline;
+    if (host.troubled || owner) return;
+    host.after(Math.max(0, endsAt - timeline.now) + PROMPT_MS, () => {
+      for (const { now, address } of targets.flatMap((target) => this.#history.of(target))) {
+        const left = now.holders.find(({ value }) => value === label);
+        if (!left || host.troubled || this.#history.torn.size > 0) continue;
+        if (this.#history.grant(address, left.token)!.at < timeline.now - PROMPT_MS / 2) {
+          timeline.fail('leftover', `${label} has ended, and still holds ${address.name}`);
+        }
+      }
+    });
+  }
+}

@@ -1,0 +1,188 @@
+import { addressId } from '../../../src/engine/ask.ts';
+import type { Address, Copy } from '../../../src/engine/store.ts';
+import { DEFAULT_POLICY } from '../../../src/lock/policy.ts';
+import type { Policy } from '../../../src/protocol/wire.ts';
+import type { Plan } from '../plan.ts';
+import type { Author, Server } from '../world/server.ts';
+import type { Timeline } from '../world/timeline.ts';
+import { type Snapshot, describe, isTaken, snapshot } from './snapshot.ts';
+import { type Write, checkData, checkMirror, checkNoIdlePermit, checkOrder } from './writes.ts';
+
+/** The grants of one write, which share a token. */
+export interface Grant {
+  readonly record: RecordHistory;
+  readonly token: bigint;
+  readonly uid: string | undefined;
+  readonly at: number;
+  readonly permits: number;
+  readonly policy: Policy;
+  revoked: boolean;
+  /** The highest priority that waited, under pre-emption, while it stood. */
+  rivalPriority: number;
+  /** Since when the record has plainly asked it to yield. */
+  mustYieldSince: number;
+}
+
+/** All that one record has been, in true time. */
+export class RecordHistory {
+  readonly server: Server;
+  readonly address: Address;
+  now: Snapshot = snapshot({ kind: 'absent', version: 0n });
+  lastToken = 0n;
+  lastTakenAt = -Infinity;
+  /** When each value of the data was first and last current. */
+  readonly data = new Map([['{}', { from: 0, until: Infinity }]]);
+
+  constructor(server: Server, address: Address) {
+    this.server = server;
+    this.address = address;
+  }
+}
+
+interface Era {
+  readonly policy: Policy;
+  until: number;
+}
+
+/** Follows every write, checks it, and keeps the facts by which answers to apps are judged. */
+export class History {
+  readonly records = new Map<string, RecordHistory>();
+  /** The uids of Leases without a finalizer that were deleted while held. */
+  readonly torn = new Set<string | undefined>();
+  /** Locks that were under deletion at some time. */
+  readonly deleted = new Set<string>();
+  /** Requests that lost their place in a record at some time. */
+  readonly displaced = new Set<string | undefined>();
+  readonly snapshots = new Map<Copy, Snapshot>();
+  readonly #timeline: Timeline;
+  readonly #plan: Plan;
+  readonly #grants = new Map<string, Grant>();
+  readonly #eras = new Map<string, Era[]>();
+
+  constructor(timeline: Timeline, plan: Plan, servers: readonly Server[]) {
+    this.#timeline = timeline;
+    this.#plan = plan;
+    for (const name of plan.locks) {
+      this.#eras.set(name, [{ policy: plan.policy ?? DEFAULT_POLICY, until: Infinity }]);
+    }
+    for (const server of servers) {
+      server.onChange = (address, copy, author) => this.#change(server, address, copy, author);
+    }
+  }
+
+  grant(address: Address, token: string): Grant | undefined {
+    return this.#grants.get(`${addressId(address)}#${token}`);
+  }
+
+  /** One for each store that has had this address. */
+  of(address: Address): RecordHistory[] {
+    return [...this.records.values()].filter(
+      (record) => record.address.name === address.name && record.address.key === address.key,
+    );
+  }
+
+  /** The policies that may rule `address` from `since` on. A key's lags behind its lock's. */
+  policies({ name, key }: Address, since: number): Policy[] {
+    const from = key === undefined ? since : since - this.#plan.longestMs;
+    return this.#eras.get(name)!.flatMap(({ policy, until }) => (until > from ? [policy] : []));
+  }
+
+  #change(server: Server, address: Address, copy: Copy, author: Author): void {
+    const timeline = this.#timeline;
+    const id = `${server.name}:${addressId(address)}`;
+    const record = this.records.get(id) ?? new RecordHistory(server, address);
+    const before = record.now;
+    const after = snapshot(copy, before);
+    this.records.set(id, record);
+    this.snapshots.set(copy, after);
+    record.now = after;
+    timeline.trace?.(author.name, `=> ${addressId(address)} ${describe(after)}`);
+
+    if (isTaken(before)) record.lastTakenAt = timeline.now;
+    if (isTaken(before) && copy.kind === 'absent') this.torn.add(before.uid);
+    if (after.deleting) this.deleted.add(address.name);
+    if (after.data !== before.data) {
+      record.data.get(before.data)!.until = timeline.now;
+      record.data.set(after.data, { from: timeline.now, until: Infinity });
+    }
+    if (address.key === undefined && (author.kind === 'admin' || copy.kind === 'absent')) {
+      this.#notePolicy(address.name, after.policy ?? DEFAULT_POLICY);
+    }
+    const remains = new Set([...after.holders, ...after.waiters].map((entry) => entry.id));
+    for (const entry of [...before.holders, ...before.waiters]) {
+      if (!remains.has(entry.id)) this.displaced.add(entry.value);
+    }
+
+    const granted = after.holders.filter(
+      ({ id, tombstone }) => !tombstone && !before.holders.some((holder) => holder.id === id),
+    );
+    if (author.kind !== 'admin' && author.kind !== 'client-go' && copy.kind === 'present') {
+      this.#check(record, { before, after, granted }, author);
+    }
+    this.#noteDemands(record);
+  }
+
+  #notePolicy(name: string, policy: Policy): void {
+    const eras = this.#eras.get(name)!;
+    const last = eras.at(-1)!;
+    if (JSON.stringify(last.policy) === JSON.stringify(policy)) return;
+    last.until = this.#timeline.now;
+    eras.push({ policy, until: Infinity });
+  }
+
+  #check(record: RecordHistory, write: Write, author: Author): void {
+    const timeline = this.#timeline;
+    const { address } = record;
+    const { before, after, granted } = write;
+    const isKey = address.key !== undefined;
+    // The operator reads a key's lock just before it writes, but may be paused in between.
+    const since = !isKey ? timeline.now : author.kind === 'operator' ? 0 : author.sentAt!;
+    const policies = this.policies(address, since);
+    const policy = policies.at(-1)!;
+    if (before.garbage) timeline.fail('garbage', 'a state that nobody can read was overwritten');
+    checkMirror(timeline, write);
+    checkData(timeline, write);
+    if (!isKey) checkNoIdlePermit(timeline, write, policy);
+    if (!granted[0]) return;
+
+    if (policies.length === 1) checkOrder(timeline, write, policy);
+    if (policies.every(({ suspend }) => suspend)) timeline.fail('suspend', 'a grant was made');
+    if (after.deleting) timeline.fail('deletion', 'a grant was made');
+    const token = BigInt(granted[0].token);
+    if (token <= record.lastToken || granted.some((other) => BigInt(other.token) !== token)) {
+      timeline.fail('fencing', `token ${token} follows ${record.lastToken}`);
+    }
+    record.lastToken = token;
+    this.#grants.set(`${addressId(address)}#${token}`, {
+      record,
+      token,
+      uid: after.uid,
+      at: timeline.now,
+      permits: Math.max(...policies.map(({ permits }) => permits)),
+      policy,
+      revoked: false,
+      rivalPriority: -Infinity,
+      mustYieldSince: Infinity,
+    });
+  }
+
+  #noteDemands({ address, now: record }: RecordHistory): void {
+    const { now } = this.#timeline;
+    const policies = this.policies(address, address.key === undefined ? now : 0);
+    const preempts = policies.some((policy) => policy.preemptionPolicy !== 'Never');
+    const rival = Math.max(...(preempts ? record.waiters : []).map(({ priority }) => priority));
+    const plain = address.key === undefined && !policies[0]!.suspend && !record.successor;
+    for (const holder of record.holders) {
+      const grant = holder.tombstone ? undefined : this.grant(address, holder.token);
+      if (!grant) continue;
+      grant.revoked ||= record.revoked.includes(holder.token);
+      grant.rivalPriority = Math.max(grant.rivalPriority, rival);
+      const outranked =
+        plain &&
+        policies[0]!.permits === 1 &&
+        record.holders.every(({ mode, priority }) => mode === 'exclusive' && priority < rival);
+      const must = grant.revoked || record.deleting || outranked;
+      grant.mustYieldSince = must ? Math.min(grant.mustYieldSince, now) : Infinity;
+    }
+  }
+}

@@ -1,0 +1,84 @@
+// What every write must respect, stated apart from the production rules that it checks.
+import type { Entry, Holder } from '../../../src/lock/record.ts';
+import type { Policy } from '../../../src/protocol/wire.ts';
+import type { Timeline } from '../world/timeline.ts';
+import type { Snapshot } from './snapshot.ts';
+
+export interface Write {
+  readonly before: Snapshot;
+  readonly after: Snapshot;
+  /** In the order of granting. */
+  readonly granted: readonly Holder[];
+}
+
+function precedes(a: Entry, b: Entry, { order }: Policy, last: string | undefined): boolean {
+  if (order === 'Priority' && a.priority !== b.priority) return a.priority > b.priority;
+  if (order === 'RoundRobin' && a.identity !== b.identity) {
+    const place = ({ identity }: Entry) => `${last && identity <= last ? 1 : 0}${identity}`;
+    return place(a) < place(b);
+  }
+  return a.ticket < b.ticket;
+}
+
+/** Nobody who waited before the write, and still does, was passed over. */
+export function checkOrder(timeline: Timeline, write: Write, policy: Policy): void {
+  const { before, after, granted } = write;
+  const passed = after.waiters.filter(({ id }) => before.waiters.some((old) => old.id === id));
+  let { lastIdentity, successor } = before;
+  for (const holder of granted) {
+    if (holder.identity === successor) {
+      timeline.count('outcome: a successor was next');
+    } else if (passed.some(({ identity }) => identity === successor)) {
+      timeline.fail('successor', `${holder.value} was granted, though ${successor} waited`);
+    } else if (policy.order === 'Random') {
+      const joins = after.holders[0] !== holder;
+      const starved = passed.find((w) => w.mode !== holder.mode && w.ticket < holder.ticket);
+      if (joins && starved) timeline.fail('order', `${holder.value} starves ${starved.value}`);
+    } else {
+      const first = passed.find((waiter) => precedes(waiter, holder, policy, lastIdentity));
+      if (first) timeline.fail('order', `${holder.value} passed ${first.value} (${policy.order})`);
+    }
+    if (passed.length > 0) timeline.count(`outcome: a choice by ${policy.order}`);
+    lastIdentity = holder.identity;
+    successor = undefined;
+  }
+}
+
+/** Whoever frees a permit hands it on in the same write. */
+export function checkNoIdlePermit(timeline: Timeline, { after }: Write, policy: Policy): void {
+  const { holders, waiters } = after;
+  if (waiters.length === 0 || policy.suspend || after.deleting || after.foreign) return;
+  const modes = new Set([...holders, ...waiters].map(({ mode }) => mode));
+  const room = modes.size === 1 && (modes.has('shared') || holders.length < policy.permits);
+  if (holders.length === 0 || room) timeline.fail('progress', 'a permit idles while some wait');
+}
+
+/** Apps write `<app>.x` and `<app>.y` together, as `<token>:<count>`. */
+export function checkData(timeline: Timeline, { before, after }: Write): void {
+  if (before.data === after.data) return;
+  const old: Record<string, string> = JSON.parse(before.data);
+  const data: Record<string, string> = JSON.parse(after.data);
+  for (const name of Object.keys({ ...old, ...data })) {
+    const value = data[name];
+    if (value === old[name]) continue;
+    const token = value?.split(':')[0];
+    const stands = before.holders.some(
+      (holder) => holder.token === token && holder.mode === 'exclusive' && !holder.tombstone,
+    );
+    if (!stands || before.foreign) timeline.fail('data', `no holder wrote ${name}=${value}`);
+    if (data[name.replace(/x$/, 'y')] !== data[name.replace(/y$/, 'x')]) {
+      timeline.fail('data', `only half of a change landed: ${after.data}`);
+    }
+  }
+}
+
+export function checkMirror(timeline: Timeline, { after }: Write): void {
+  if (after.copy.kind === 'absent' || after.foreign) return;
+  const { holderIdentity, leaseDurationSeconds = 0 } = after.copy.document.spec;
+  const covered = after.holders.every(
+    ({ durationMs }) => durationMs <= 1000 * leaseDurationSeconds,
+  );
+  if (Boolean(holderIdentity) !== after.holders.length > 0 || !covered) {
+    timeline.fail('mirror', `spec misleads client-go: ${JSON.stringify(after.copy.document.spec)}`);
+  }
+}

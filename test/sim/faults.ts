@@ -1,0 +1,227 @@
+import { ANNOTATION } from '../../src/protocol/names.ts';
+import { ORDERS, type Policy } from '../../src/protocol/wire.ts';
+import { ClientGo } from './actors/client-go.ts';
+import { Operator } from './actors/operator.ts';
+import { Pod } from './actors/pod.ts';
+import { GARBAGE, isTaken } from './checks/snapshot.ts';
+import { MISHAPS } from './world/link.ts';
+import { ADMIN } from './world/server.ts';
+import type { Actor, World } from './world/world.ts';
+
+/** Starts the actors, and does them harm until the storm is over. */
+export class Storm {
+  readonly actors: Actor[] = [];
+  readonly #world: World;
+  /** What each lock's DistributedLock says. */
+  readonly #policies = new Map<string, Policy>();
+  #healed = false;
+
+  constructor(world: World) {
+    const { plan, dice, timeline } = world;
+    this.#world = world;
+    for (const name of plan.policy ? plan.locks : []) this.#declare(name, plan.policy!);
+    this.actors.push(...plan.identities.map((identity) => new Pod(world, identity)));
+    if (plan.operator) this.actors.push(new Operator(world));
+    if (plan.clientGo) this.actors.push(new ClientGo(world));
+
+    const kinds = Object.keys(this.faults).filter(() => dice.chance(0.3));
+    for (let count = kinds.length > 0 ? dice.pick([2, 5, 10]) : 0; count > 0; count--) {
+      const kind = dice.pick(kinds);
+      timeline.after(dice.between(0, plan.stormMs), () => this.#strike(kind));
+    }
+    // Some races last only as long as a call, so some faults are aimed at one.
+    const aimed = kinds.filter((kind) => ['pause', 'partition', 'crash'].includes(kind));
+    for (const actor of aimed.length > 0 ? this.actors : []) {
+      const link = actor.links[0]!;
+      const { onCall } = link;
+      link.onCall = () => {
+        onCall?.();
+        if (world.calm || !dice.chance(0.04)) return;
+        timeline.after(0, () => this.#strike(dice.pick(aimed), actor));
+      };
+    }
+  }
+
+  get pods(): Pod[] {
+    return this.actors.filter((actor): actor is Pod => actor instanceof Pod && actor.host.alive);
+  }
+
+  /** Each returns false if it found nothing to hit. All that they do ends with the storm. */
+  readonly faults: Record<string, (victim: Actor, ms: number) => boolean | void> = {
+    partition: (victim, ms) => {
+      const links = this.#world.dice.chance(0.7) ? victim.links : victim.links.slice(0, 1);
+      for (const link of links) link.partition(ms);
+      victim.host.troubled = true;
+    },
+    outage: (_victim, ms) => {
+      for (const actor of this.actors) this.faults.partition!(actor, ms);
+    },
+    'bad network': (victim, ms) => {
+      const { dice, timeline } = this.#world;
+      const until = timeline.now + ms;
+      const mishaps = [dice.pick(MISHAPS), dice.pick(MISHAPS.slice(0, -1))];
+      const odds = dice.pick([0.3, 0.6, 1]);
+      const spared = dice.pick(['read', 'write', '', '']);
+      for (const link of victim.links) {
+        link.mishap = (verb) =>
+          timeline.now < until && verb !== spared && dice.chance(odds)
+            ? dice.pick(mishaps)
+            : undefined;
+      }
+      victim.host.troubled = true;
+    },
+    'bad network for all': (_victim, ms) => {
+      for (const actor of this.actors) this.faults['bad network']!(actor, ms);
+    },
+    // A sidecar's never thaws: the engine has to find that out by itself.
+    'frozen watch': (victim, ms) => this.#silence(victim, victim instanceof Pod ? Infinity : ms),
+    'expired watch': (victim, ms) => this.#silence(victim, ms / 4),
+    'slow watch': (victim, ms) => {
+      for (const link of victim.links) link.reorderUntil = this.#world.timeline.now + ms;
+      victim.host.troubled = true;
+    },
+    pause: ({ host }, ms) => {
+      host.pausedUntil = Math.max(host.pausedUntil, this.#world.timeline.now + ms);
+      host.troubled = true;
+    },
+    crash: (victim, ms) => {
+      victim.host.alive = false;
+      this.#world.timeline.after(ms / 2, () => this.#restart(victim));
+    },
+    'restart of everyone': (_victim, ms) => {
+      for (const actor of this.actors) if (actor.host.alive) this.faults.crash!(actor, ms / 4);
+    },
+    'wall-clock jump': ({ host }) => {
+      const { dice } = this.#world;
+      host.wallOffsetMs += dice.pick([-1, 1]) * dice.between(1e6, 1e9);
+    },
+    SIGTERM: (victim, ms) => {
+      if (!(victim instanceof Pod) || victim.causes.has('shutdown')) return false;
+      const graceMs = Math.min(ms, this.#world.dice.pick([0, 300, 1500]));
+      victim.host.after(0, () => void victim.shutDown(graceMs).then(() => this.#restart(victim)));
+      return true;
+    },
+    'unhealthy app': (victim, ms) => {
+      if (!(victim instanceof Pod)) return false;
+      victim.host.after(0, () => victim.setHealthy(this.#healed));
+      victim.host.after(ms + 2, () => victim.setHealthy(true));
+      return true;
+    },
+    'policy change': () => {
+      const { dice, plan } = this.#world;
+      return this.#change(
+        dice.pick<Partial<Policy>>([
+          { permits: dice.pick([1, 2, 3]) },
+          { permits: 1 },
+          { order: dice.pick(ORDERS), preemptionPolicy: 'Never' },
+          { leaseDurationSeconds: dice.pick([2000, plan.unitMs, plan.longestMs]) / 1000 },
+        ]),
+      );
+    },
+    suspension: () => this.#change({ suspend: !this.#policies.get('a')?.suspend }, 'a'),
+    revocation: () => this.#revoke({}),
+    successor: () => {
+      const { dice, plan } = this.#world;
+      return this.#revoke({ [ANNOTATION.successor]: dice.pick(plan.identities) });
+    },
+    'deletion of a held Lease': () => {
+      const record = this.#heldRecord();
+      // client-go takes a new Lease at once, whoever saw what.
+      if (!record || record.now.policy || this.#world.plan.clientGo) return false;
+      const { server, address, now } = record;
+      return now.copy.kind === 'present' && server.remove(address, now.copy, ADMIN);
+    },
+    'deletion of a lock': (_victim, ms) => {
+      const { dice, plan, leases, timeline } = this.#world;
+      const name = dice.pick(plan.locks);
+      const policy = this.#policies.get(name);
+      if (!policy || !plan.operator) return false;
+      this.#policies.delete(name);
+      leases.markDeleting({ name });
+      const keys = policy.keys && { store: dice.pick(['kubernetes', 'outside']) };
+      const stop = leases.subscribe({ name }, (copy) => {
+        if (copy.kind === 'present') return;
+        stop();
+        const again = { ...policy, keys, suspend: false };
+        timeline.after(dice.pick([0, ms]), () => this.#declare(name, again));
+      });
+      return true;
+    },
+    'unreadable state': (_victim, ms) => {
+      const { server, address, now } = this.#heldRecord() ?? {};
+      if (!server || !address || now?.copy.kind !== 'present') return false;
+      const state = now.copy.document.annotations[ANNOTATION.state];
+      if (!state) return false;
+      server.annotate(address, { [ANNOTATION.state]: GARBAGE });
+      this.#garbageUntil = Math.max(this.#garbageUntil, this.#world.timeline.now + ms);
+      for (const { host } of this.actors) host.troubled = true;
+      this.#world.timeline.after(ms, () => server.annotate(address, { [ANNOTATION.state]: state }));
+      return true;
+    },
+  };
+
+  #garbageUntil = -Infinity;
+
+  /** Lifts what would block grants for good. */
+  heal(): void {
+    this.#healed = true;
+    for (const [name, policy] of this.#policies) {
+      if (policy.suspend) this.#declare(name, { ...policy, suspend: false });
+    }
+  }
+
+  #strike(kind: string, aimedAt?: Actor): void {
+    const { dice, plan, timeline, calm } = this.#world;
+    const victim = aimedAt ?? dice.pick(this.actors.filter(({ host }) => host.alive));
+    if (calm || !victim?.host.alive) return;
+    const wantedMs = dice.between(0, dice.pick([0.5, 1.5, 3])) * plan.unitMs;
+    const ms = Math.min(wantedMs, plan.stormMs - timeline.now);
+    timeline.trace?.('FAULT', `${kind} (${victim.host.name}, ${Math.round(ms)} ms)`);
+    if (this.faults[kind]!(victim, ms) !== false) timeline.count(`fault: ${kind}`);
+  }
+
+  #restart(actor: Actor): void {
+    const world = this.#world;
+    const index = this.actors.indexOf(actor);
+    if (index < 0) return;
+    const next =
+      actor instanceof Pod
+        ? new Pod(world, actor.identity)
+        : new (actor instanceof Operator ? Operator : ClientGo)(world);
+    next.host.troubled = world.timeline.now <= this.#garbageUntil;
+    this.actors[index] = next;
+    world.timeline.count('fault: restart');
+  }
+
+  #silence({ host, links }: Actor, ms: number): boolean {
+    for (const link of links) link.silenceWatches(ms);
+    host.troubled = true;
+    return links.some(({ streams }) => streams.size > 0);
+  }
+
+  #declare(name: string, policy: Policy): void {
+    this.#policies.set(name, policy);
+    this.#world.timeline.trace?.('admin', `declares ${name} ${JSON.stringify(policy)}`);
+    this.#world.leases.declare(name, policy);
+  }
+
+  #change(changes: Partial<Policy>, name = this.#world.dice.pick(this.#world.plan.locks)): boolean {
+    const policy = this.#policies.get(name);
+    if (policy) this.#declare(name, { ...policy, ...changes });
+    return policy !== undefined;
+  }
+
+  #heldRecord() {
+    const { history, dice } = this.#world;
+    const held = [...history.records.values()].filter(({ now }) => isTaken(now) && !now.garbage);
+    return held.length > 0 ? dice.pick(held) : undefined;
+  }
+
+  #revoke(more: Record<string, string>): boolean {
+    const record = this.#heldRecord();
+    const holder = record?.now.holders[0];
+    if (holder)
+      record.server.annotate(record.address, { [ANNOTATION.revoke]: holder.token, ...more });
+    return holder !== undefined;
+  }
+}
