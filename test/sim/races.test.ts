@@ -45,7 +45,7 @@ test('two re-entrant holds are both answered when one is released from the liste
   const outer = await stage.settled(p.hold('a', { owner: 'o' }));
   const inner = p.hold('a', { owner: 'o' });
   let second!: Promise<void>;
-  inner.onEvent = () => (second = p.engine.release(outer.grant.id));
+  inner.onEvent = () => void (second = p.engine.release(outer.grant.id));
   const first = p.engine.release(inner.grant.id);
   expect(await stage.outcome(Promise.all([first, second]))).toEqual([undefined, undefined]);
 });
