@@ -9,6 +9,7 @@ import { register as registerRun } from './commands/run.ts';
 import { register as registerSidecar } from './commands/sidecar.ts';
 import { register as registerStatus } from './commands/status.ts';
 import { UsageError, applyEnvironment } from './flags.ts';
+import { withoutStoreUrls } from './store-flag.ts';
 import { printable } from './terminal.ts';
 
 /** As with kubectl, the flags that say where may come first: `leasehold -n shop status`. */
@@ -30,7 +31,8 @@ export function createProgram(): Command {
     .version(manifest.version)
     .addHelpText('afterAll', '\nEvery flag can also be set as LEASEHOLD_<FLAG>.')
     .configureOutput({
-      outputError: (text, write) => write(`${printable(text.trim().replaceAll('\n', ' '))}\n`),
+      outputError: (text, write) =>
+        write(`${printable(withoutStoreUrls(text.trim().replaceAll('\n', ' ')))}\n`),
     })
     .hook('preAction', (_program, command) => applyEnvironment(command, process.env));
 

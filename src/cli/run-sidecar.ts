@@ -1,8 +1,10 @@
 import type { Registry } from 'prom-client';
-import type { Store } from '../engine/store.ts';
+import type { EngineOptions } from '../engine/engine.ts';
 import { Sidecar } from '../sidecar/sidecar.ts';
 import { LeaseStore } from '../stores/lease.ts';
 import { MemoryStore } from '../stores/memory.ts';
+import { openStores } from '../stores/outside.ts';
+import type { ServerStore } from '../stores/server-store.ts';
 import { type Logger, createLogger } from '../telemetry/logger.ts';
 import { apiRequestMetric, createRegistry } from '../telemetry/metrics.ts';
 import { connect } from './cluster.ts';
@@ -11,21 +13,38 @@ import { UsageError } from './flags.ts';
 import { participant } from './participant.ts';
 import { serve } from './serving.ts';
 
-async function openStore(flags: SidecarFlags, registry: Registry, log: Logger): Promise<Store> {
-  if (flags.standalone) {
-    if (flags.requireDeclared) {
-      throw new UsageError(
-        '--require-declared needs a cluster: nothing is declared with --standalone.',
-      );
-    }
-    log.warn('standalone: locks exclude nobody outside this process');
-    return new MemoryStore(BigInt(Date.now()) * 1000n);
+type Storage = Pick<EngineOptions, 'store' | 'keyStores'>;
+
+function inMemory(flags: SidecarFlags, log: Logger): Storage {
+  if (flags.requireDeclared) {
+    throw new UsageError(
+      '--require-declared needs a cluster: nothing is declared with --standalone.',
+    );
   }
+  log.warn('standalone: locks exclude nobody outside this process');
+  if (flags.store?.length) log.warn('standalone: --store is ignored, and keys are in memory too');
+  return { store: new MemoryStore(BigInt(Date.now()) * 1000n) };
+}
+
+async function inCluster(flags: SidecarFlags, registry: Registry, log: Logger): Promise<Storage> {
   const { client, namespace } = await connect(flags, { onCall: apiRequestMetric(registry) });
   log.info({ server: client.server, namespace }, 'using the cluster');
-  return new LeaseStore(client, namespace, {
+  const store = new LeaseStore(client, namespace, {
     onWatchFailure: ({ name }, { detail }) => log.warn({ lock: name, detail }, 'watch failed'),
   });
+  const keyStores = await openStores(flags.store ?? [], namespace, {
+    onTrouble: (name, detail) => log.warn({ store: name, detail }, 'store needs attention'),
+  });
+  // In the background: the sidecar starts, and serves locks on Leases, while a store is down.
+  for (const keyStore of keyStores.values()) void report(keyStore, log);
+  return { store, keyStores };
+}
+
+async function report(store: ServerStore, log: Logger): Promise<void> {
+  for (const { level, detail } of await store.check()) {
+    if (level === 'ok') log.info({ store: store.name, detail }, 'using a store');
+    else log.warn({ store: store.name, detail }, 'store needs attention');
+  }
 }
 
 /** Resolves on the first signal. A second Ctrl-C ends the process, and leaves its holds to expire. */
@@ -43,7 +62,7 @@ export async function runSidecar(flags: SidecarFlags): Promise<void> {
   const sidecar = new Sidecar({
     engine: {
       ...participant(flags),
-      store: await openStore(flags, registry, log),
+      ...(flags.standalone ? inMemory(flags, log) : await inCluster(flags, registry, log)),
       requireDeclared: flags.requireDeclared,
       undeclaredKeys: flags.standalone,
     },

@@ -2,13 +2,14 @@ import { LockError } from '../protocol/errors.ts';
 import type { Context } from './context.ts';
 import { lockGovernor } from './governor.ts';
 import { KeyGate } from './key-gate.ts';
+import type { OutsideStore } from './outside-store.ts';
 import { Session } from './session.ts';
 import type { Address, Store } from './store.ts';
 
 export interface Stores {
   readonly locks: Store;
   /** By the name that a policy's `keys.store` gives. */
-  readonly keys: ReadonlyMap<string, Store>;
+  readonly keys: ReadonlyMap<string, Store | OutsideStore>;
 }
 
 /** At most one session for each record: a second would take the first one's entries for orphans. */
@@ -46,7 +47,7 @@ export class Sessions {
     }
     let gate = this.#gates.get(name);
     if (!gate) {
-      gate = new KeyGate(this.#context, this.lock(name), this.#stores.keys, () =>
+      gate = new KeyGate(this.#context, this.lock(name), this.#stores, () =>
         this.#gates.delete(name),
       );
       this.#gates.set(name, gate);
@@ -65,7 +66,7 @@ export class Sessions {
   }
 
   all(): Session[] {
-    const keys = [...this.#gates.values()].flatMap((gate) => [...gate.sessions.values()]);
+    const keys = [...this.#gates.values()].flatMap((gate) => gate.sessions);
     return [...this.#locks.values(), ...keys];
   }
 

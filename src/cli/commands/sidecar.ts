@@ -6,8 +6,9 @@ import { type ClusterFlags, withClusterFlags } from '../cluster.ts';
 import { dnsLabel, duration, flag, repeated } from '../flags.ts';
 import { type ParticipantFlags, withParticipantFlags } from '../participant.ts';
 import { listenAddress, logLevelFlag, metricsListenFlag } from '../serving.ts';
+import { type StoreFlags, storeFlag } from '../store-flag.ts';
 
-export interface SidecarFlags extends ClusterFlags, ParticipantFlags {
+export interface SidecarFlags extends ClusterFlags, ParticipantFlags, StoreFlags {
   readonly listen: ListenAddress;
   readonly metricsListen: ListenAddress;
   readonly election?: string[];
@@ -67,6 +68,7 @@ export function register(program: Command): void {
         '20s',
       ),
     )
+    .addOption(storeFlag())
     .option('--standalone', 'no cluster: locks in memory, for developing an app');
   withClusterFlags(withParticipantFlags(command))
     .addOption(logLevelFlag())
@@ -75,7 +77,8 @@ export function register(program: Command): void {
       `
 Examples:
   leasehold sidecar --standalone
-  leasehold sidecar --election web --app-health-url http://127.0.0.1:8080/healthz`,
+  leasehold sidecar --election web --app-health-url http://127.0.0.1:8080/healthz
+  LEASEHOLD_STORE=orders=redis://:PASSWORD@redis:6379 leasehold sidecar`,
     )
     .action(async (flags: SidecarFlags) => {
       const { runSidecar } = await import('../run-sidecar.ts');

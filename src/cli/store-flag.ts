@@ -1,0 +1,53 @@
+import type { Option } from 'commander';
+import { LEASE_STORE, LOCK_NAME_RULE, isLockName } from '../protocol/names.ts';
+import { InvalidStoreUrl, type StoreUrl, parseStoreUrl } from '../stores/url.ts';
+import { UsageError, flag } from './flags.ts';
+
+export interface StoreFlags {
+  readonly store?: StoreUrl[];
+}
+
+/** A password may have a comma, so only one that is followed by `NAME=SCHEME://` separates. */
+const SEPARATOR = /[,\s]+(?=[\w.-]+=\s*[a-z]+:\/\/)/i;
+
+/** Commander would print the argument of an `InvalidArgumentError`, password and all. */
+function refuse(cause: string): never {
+  throw new UsageError(`--store (LEASEHOLD_STORE) is invalid. ${cause}`);
+}
+
+function parseStore(text: string): StoreUrl {
+  const [, name, url] = /^([\w.-]+)=(.*)$/s.exec(text) ?? [];
+  if (name === undefined || url === undefined) {
+    refuse('Write NAME=URL, such as orders=redis://redis:6379.');
+  }
+  if (!isLockName(name)) refuse(`A store's name must be ${LOCK_NAME_RULE}.`);
+  if (name === LEASE_STORE) refuse(`"${name}" means Leases. Choose another name.`);
+  try {
+    return parseStoreUrl(name, url.trim());
+  } catch (error) {
+    if (!(error instanceof InvalidStoreUrl)) throw error;
+    return refuse(`The URL of "${name}" ${error.message}`);
+  }
+}
+
+export function parseStores(text: string, earlier: StoreUrl[] = []): StoreUrl[] {
+  const stores = [...earlier];
+  for (const store of text.trim().split(SEPARATOR).map(parseStore)) {
+    if (stores.some(({ name }) => name === store.name)) refuse(`"${store.name}" is named twice.`);
+    stores.push(store);
+  }
+  return stores;
+}
+
+export function storeFlag(): Option {
+  return flag(
+    '--store <name=url>',
+    'an outside store for keys: redis://, rediss:// or postgres://; may be repeated',
+    parseStores,
+  );
+}
+
+/** For errors that quote a misplaced argument. A URL that can't hold a password stays. */
+export function withoutStoreUrls(message: string): string {
+  return message.replaceAll(/\b(rediss?|postgres(?:ql)?):\/\/\S*(@|password=)\S*/gi, '$1://...');
+}

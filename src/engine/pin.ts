@@ -1,0 +1,144 @@
+import type { LockDocument } from '../lock/document.ts';
+import {
+  type Shape,
+  UnreadableRecord,
+  atLeast,
+  expectShape,
+  isText,
+  isToken,
+  oneOf,
+  parseObject,
+} from '../lock/shape.ts';
+import { LockError } from '../protocol/errors.ts';
+import type { Policy } from '../protocol/wire.ts';
+import type { Binding, Identity, KeySpace } from './outside-store.ts';
+import type { Present } from './store.ts';
+
+export const PIN_ANNOTATION = 'leasehold.dev/store';
+
+/** Outlasts the pin, so that one which was removed by hand isn't taken for a first use. */
+const PINNED_ANNOTATION = 'leasehold.dev/store-pinned';
+
+/** The operator's note of the largest `D` that a lock with keys has had, in seconds. */
+const LONGEST_DURATION_ANNOTATION = 'leasehold.dev/longest-lease-duration';
+
+/**
+ * A store counts writes upwards from the version of the lock's record times this. A later pin has
+ * a later version, and so a floor above all that was counted, whatever any clock says.
+ */
+const WRITES_PER_VERSION = 1_000_000n;
+
+/** Which store has a lock's keys. It stands on the lock's record, and changes by compare-and-swap. */
+export interface Pin {
+  readonly format: 1;
+  readonly address: string;
+  readonly id: string;
+  readonly run: string;
+  /** The version of the record that it replaced: no two pins share one. */
+  readonly number: string;
+  /** Windows from under earlier pins have ended once it has been seen for this long. */
+  readonly waitMs: number;
+}
+
+const PIN: Shape = {
+  format: oneOf([1]),
+  address: isText,
+  id: isText,
+  run: isText,
+  number: isToken,
+  waitMs: atLeast(0),
+};
+
+export function pinTextOf(lock: Present): string | undefined {
+  return lock.document.annotations[PIN_ANNOTATION];
+}
+
+export function keySpaceOf(name: string, lock: Present): KeySpace {
+  return { lock: name, owner: lock.owner ?? lock.uid };
+}
+
+/** Waiting doesn't cure these, so they name a field, which fails a request at once. */
+export function misconfigured(detail: string): LockError {
+  return new LockError('unavailable', detail, { field: 'store' });
+}
+
+export function missingStore(name: string, store: string): LockError {
+  return misconfigured(
+    `The keys of "${name}" live in the store "${store}", which isn't configured here. ` +
+      `Add --store ${store}=URL.`,
+  );
+}
+
+export function wrongStore(name: string, store: string, how: 'address' | 'id'): LockError {
+  const found =
+    how === 'address'
+      ? `the store "${store}" has another address here`
+      : `the store "${store}" at that address is another server, or an outdated copy of it`;
+  return misconfigured(
+    `The keys of "${name}" are pinned to one server, and ${found}. Give every sidecar the same ` +
+      `--store ${store}=URL. To move the keys: kubectl annotate lease ${name} ${PIN_ANNOTATION}-`,
+  );
+}
+
+/** Throws if the pin is unreadable, which is then left as it is. */
+export function pinOf(name: string, lock: Present): Pin | undefined {
+  const text = pinTextOf(lock);
+  if (text === undefined) return undefined;
+  try {
+    const pin = parseObject(text, PIN_ANNOTATION);
+    expectShape(pin, PIN, PIN_ANNOTATION);
+    return pin as unknown as Pin;
+  } catch (error) {
+    if (!(error instanceof UnreadableRecord)) throw error;
+    throw misconfigured(
+      `The store's pin on "${name}" can't be read: ${error.message}. Upgrade this sidecar if the ` +
+        'format is newer. Otherwise remove that annotation.',
+    );
+  }
+}
+
+export function bindingOf(space: KeySpace, { id, run, number }: Pin): Binding {
+  return { space, id, run, pinNumber: BigInt(number) };
+}
+
+/** `lock` must show the pin that is being activated. */
+export function floorOf(lock: Present): bigint {
+  return lock.version * WRITES_PER_VERSION;
+}
+
+/**
+ * `replace`: the store is empty, or has been restarted. `foreign`: it has granted keys, and the pin
+ * has since gone to another server.
+ */
+export function judge(pin: Pin, store: Identity): 'active' | 'activate' | 'replace' | 'foreign' {
+  if (store.id !== pin.id) return store.pinNumber === 0n ? 'replace' : 'foreign';
+  if (store.run !== pin.run) return store.active ? 'foreign' : 'replace';
+  const number = BigInt(pin.number);
+  if (store.pinNumber < number) return 'activate';
+  return store.pinNumber === number && store.active ? 'active' : 'replace';
+}
+
+/** The lock's document with a new pin, to be written over `lock`. */
+export function pinned(
+  lock: Present,
+  policy: Policy,
+  address: string,
+  { id, run, pinNumber }: Identity,
+): LockDocument {
+  const { annotations } = lock.document;
+  const isFirst =
+    pinNumber === 0n && !(PIN_ANNOTATION in annotations || PINNED_ANNOTATION in annotations);
+  const longest = Number(annotations[LONGEST_DURATION_ANNOTATION]) || 0;
+  // The holds that are cut off end without a release, so the lock delay applies.
+  const waitSeconds = Math.max(longest, policy.leaseDurationSeconds) + policy.lockDelaySeconds;
+  const waitMs = isFirst ? 0 : 1000 * waitSeconds;
+  const pin: Pin = { format: 1, address, id, run, number: String(lock.version), waitMs };
+  return {
+    ...lock.document,
+    annotations: {
+      ...annotations,
+      [PIN_ANNOTATION]: JSON.stringify(pin),
+      [PINNED_ANNOTATION]: 'true',
+    },
+  };
+}

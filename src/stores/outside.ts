@@ -1,0 +1,56 @@
+import type { OutsideStore } from '../engine/outside-store.ts';
+import { bindingOf, keySpaceOf, missingStore, pinOf, wrongStore } from '../engine/pin.ts';
+import type { Copy, Store } from '../engine/store.ts';
+import { decode } from '../lock/codec.ts';
+import { LockError, invalid } from '../protocol/errors.ts';
+import { LEASE_STORE } from '../protocol/names.ts';
+import type { Driver } from './driver.ts';
+import { ServerStore, type ServerStoreOptions } from './server-store.ts';
+import type { StoreUrl } from './url.ts';
+
+/** A client library is loaded only for a store that needs it. */
+async function driverFor(url: StoreUrl): Promise<Driver> {
+  return url.kind === 'redis'
+    ? new (await import('./redis.ts')).RedisDriver(url)
+    : new (await import('./postgres.ts')).PostgresDriver(url);
+}
+
+/** By name. None connects before it is used. */
+export async function openStores(
+  urls: readonly StoreUrl[],
+  namespace: string,
+  options: ServerStoreOptions = {},
+): Promise<Map<string, ServerStore>> {
+  const stores = new Map<string, ServerStore>();
+  for (const url of urls) {
+    stores.set(url.name, new ServerStore(url, await driverFor(url), namespace, options));
+  }
+  return stores;
+}
+
+export function closeStores(stores: ReadonlyMap<string, ServerStore>): void {
+  for (const store of stores.values()) store.close();
+}
+
+/** Where the keys of the lock `name` are, by `lock`, its record. For changes that grant nothing. */
+export function keyStoreOf(
+  name: string,
+  lock: Copy,
+  leases: Store,
+  stores: ReadonlyMap<string, OutsideStore>,
+): Store {
+  const decoded = lock.kind === 'present' ? decode(lock) : undefined;
+  const policy = decoded?.kind === 'record' ? decoded.record.policy : undefined;
+  if (lock.kind === 'absent' || !policy?.keys) throw invalid('key', `"${name}" has no keys.`);
+  const storeName = policy.keys.store;
+  if (storeName === LEASE_STORE) return leases;
+  const store = stores.get(storeName);
+  if (!store) throw missingStore(name, storeName);
+  const pin = pinOf(name, lock);
+  if (!pin) throw new LockError('not-found', `No key of "${name}" is held.`);
+  if (pin.address !== store.address) throw wrongStore(name, storeName, 'address');
+  return store.keys(bindingOf(keySpaceOf(name, lock), pin), {
+    lockDelayMs: () => 1000 * policy.lockDelaySeconds,
+    onUnbound: () => undefined,
+  });
+}

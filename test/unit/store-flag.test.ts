@@ -1,0 +1,53 @@
+import { expect, test } from 'vitest';
+import { UsageError } from '../../src/cli/flags.ts';
+import { parseStores } from '../../src/cli/store-flag.ts';
+import { locationOf } from '../../src/stores/url.ts';
+
+test('a list splits between stores, and never inside a password', () => {
+  const text =
+    'a=redis://:x,y=z,@cache\n,b=postgresql://app:p%40ss@db:6432/shop c=rediss://[::1]/2';
+  expect(parseStores(text)).toMatchObject([
+    { name: 'a', kind: 'redis', password: 'x,y=z,', host: 'cache', port: 6379, tls: undefined },
+    { name: 'b', kind: 'postgres', user: 'app', password: 'p@ss', port: 6432, database: 'shop' },
+    { name: 'c', host: '::1', database: '2', tls: { rejectUnauthorized: true } },
+  ]);
+});
+
+test('credentials, settings and defaults that are spelled out make no other address', () => {
+  const addresses = (...urls: string[]) =>
+    new Set(urls.map((url) => locationOf(parseStores(`a=${url}`)[0]!)));
+  expect(addresses('redis://cache', 'rediss://u:p@CACHE:6379/0').size).toBe(1);
+  expect(addresses('postgres://shop@db', 'postgresql://u:p@db:5432/shop?pool=9').size).toBe(1);
+  expect(addresses('redis://cache', 'redis://cache/1', 'redis://cache:1', 'redis://b').size).toBe(
+    4,
+  );
+});
+
+test.for([
+  ['redis://:hunter2@cache', 'NAME=URL'],
+  ['redis://:hunter2=@cache', 'NAME=URL'],
+  ['Orders=redis://:hunter2@cache', 'DNS label'],
+  ['kubernetes=redis://:hunter2@cache', 'means Leases'],
+  ['a=redis://cache,a=redis://:hunter2@cache', 'named twice'],
+  ['a=mysql://u:hunter2@db', 'must start with'],
+  ['a=$(STORE_URL_0)', 'must start with'],
+  ['a=redis://user:1234/hunter2@cache', 'Percent-encode'],
+  ['a=redis://user:1234#hunter2@cache', 'Percent-encode'],
+  ['a=redis://user:1234?hunter2@cache', 'Percent-encode'],
+  ['a=redis://:hunter2%@cache', 'percent escape'],
+  ['a=redis://:hunter2@cache/orders', "database's number"],
+  ['a=redis://:hunter2@cache?sslmode=require', 'rediss://'],
+  ['a=rediss://:hunter2@cache?sslmode=disable', 'without TLS'],
+  ['a=rediss://:hunter2@cache?sslrootcert=/nonexistent', 'ENOENT'],
+  ['a=rediss://:hunter2@cache?sslkey=base64:hunter2', 'no PEM'],
+  ['a=postgres://u:hunter2@one,two/db', 'one host'],
+  ['a=postgres://db/shop', 'name a user'],
+  ['a=postgres://u@db?hunter2=1', 'unknown parameter'],
+  ['a=postgres://u:hunter2@db?sslmode=prefer', 'sslmode'],
+  ['a=postgres://u:hunter2@db?pool=0', 'pool'],
+] as const)('%s is refused with its cause, and without its password', ([text, cause]) => {
+  const parse = () => parseStores(text);
+  expect(parse).toThrow(UsageError);
+  expect(parse).toThrow(cause);
+  expect(parse).not.toThrow('hunter2');
+});
