@@ -1,0 +1,285 @@
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { listProcesses } from '../../../src/cli/run/process-tree.ts';
+import { startFaultProxy } from '../../support/fault-proxy.ts';
+import {
+  type Child,
+  type Namespace,
+  type Sidecar,
+  eventually,
+  executable,
+  freePort,
+  freshNamespace,
+  runLeasehold,
+  startLeasehold,
+  startProcess,
+  startSidecar,
+  temporaryDirectory,
+} from '../../support/index.ts';
+
+let ns: Namespace;
+let sidecar: Sidecar;
+
+beforeAll(async () => {
+  ns = await freshNamespace();
+  sidecar = await startSidecar({ in: ns, identity: 'rival' });
+});
+
+const cli = (args: string[], options = {} as { input?: string; env?: NodeJS.ProcessEnv }) =>
+  runLeasehold(args, { ...options, env: { KUBECONFIG: ns.kubeconfig, ...options.env } });
+
+function start(args: string[], script: string, KUBECONFIG = ns.kubeconfig) {
+  return startLeasehold(['run', ...args, '--', 'sh', '-c', script], { env: { KUBECONFIG } });
+}
+
+/** The first group of the first line that matches. */
+function said(child: Child, pattern: RegExp) {
+  return child.until(`said ${pattern}`, () =>
+    child.lines
+      .map((line) => pattern.exec(line))
+      .find(Boolean)
+      ?.at(-1),
+  );
+}
+
+const isAlive = (pid: number) => listProcesses().some((it) => it.pid === pid && !it.zombie);
+
+function withPolicy(name: string, policy: object) {
+  const annotations = { 'leasehold.dev/policy': JSON.stringify(policy) };
+  return ns.create('leases', { metadata: { name, annotations } });
+}
+
+/**
+ * Ignores SIGTERM, as do its children: one in its group, and one that bash's job control has put
+ * in another. Each ends by itself in the end, should the test fail.
+ */
+const STUBBORN = `trap '' TERM; sleep 100 & bash -c 'set -m; sleep 100 & echo pids $0 $1 $!; wait' $$ $!`;
+
+async function pidsOf(child: Child) {
+  const pids = (await said(child, /^pids (.*)/)).split(' ').map(Number);
+  expect(pids.filter(isAlive)).toHaveLength(3);
+  return pids;
+}
+
+describe.concurrent('a command under a lock', () => {
+  test('it gets its arguments, streams and token, and its exit code is passed on', async () => {
+    const script = 'cat; printf "%s|" "$@"; echo "$LEASEHOLD_TOKEN" >&2; exit 3';
+    const args = ['a b', '-n', '--', '$(id)', '--help'];
+    const result = await cli(['run', 'plain', '--', 'sh', '-c', script, 'sh', ...args], {
+      input: 'in\n',
+    });
+    const lease = await ns.get('leases', 'plain');
+    const { lastToken } = JSON.parse(lease.metadata.annotations['leasehold.dev/state']);
+    expect(result).toEqual({ code: 3, stdout: `in\n${args.join('|')}|`, stderr: `${lastToken}\n` });
+    expect(lease.spec.holderIdentity).toBeFalsy();
+  });
+
+  test('a busy lock gives 75 and names its holder, and a signal ends a wait', async () => {
+    const holder = await sidecar.api.stream('/v1/locks/taken/hold');
+    await holder.next('granted');
+    const busy = await cli(['run', 'taken', '--wait=200ms', '--', 'echo', 'ran']);
+    expect(busy).toEqual({
+      code: 75,
+      stdout: '',
+      stderr: 'leasehold: taken is busy, held by rival\n',
+    });
+
+    const waiter = start(['taken', '--identity=w', '--priority=-2', '--shared'], 'echo ran');
+    const waiters = async () => (await sidecar.api.get('/v1/locks/taken')).body.waiters;
+    await eventually(async () =>
+      expect(await waiters()).toMatchObject([{ identity: 'w', priority: -2, mode: 'shared' }]),
+    );
+    expect(await waiter.stop('SIGINT')).toMatchObject({ code: 130 });
+    expect(waiter.lines).toEqual([]);
+    expect(await waiters()).toEqual([]);
+  });
+
+  test('signals reach the command, which keeps the lock until it has finished', async () => {
+    const finish = 'echo stopping; read -r _; exit 5';
+    const traps = `trap 'echo usr1' USR1; trap '${finish}' TERM`;
+    const child = start(['signals'], `${traps}; echo up; while :; do sleep 0.1; done`);
+    await said(child, /^up/);
+    child.signal('SIGUSR1');
+    await said(child, /^usr1/);
+    child.signal('SIGTERM');
+    await said(child, /^stopping/);
+    expect((await sidecar.api.post('/v1/locks/signals/acquire')).status).toBe(409);
+    child.process.stdin!.end('\n');
+    expect(await child.exited).toMatchObject({ code: 5 });
+  });
+
+  test('what it leaves behind is gone before the next holder starts', async () => {
+    const child = start(['leftovers', '--leftover-timeout=500ms'], `(${STUBBORN}) & read -r _`);
+    const pids = await pidsOf(child);
+    const next = await sidecar.api.stream('/v1/locks/leftovers/hold');
+    child.process.stdin!.end('\n');
+    await next.next('granted');
+    expect(pids.filter(isAlive)).toEqual([]);
+    expect(await child.exited).toMatchObject({ code: 0 });
+  });
+
+  test("a nested run has its own lock, and doesn't inherit this one's key", async () => {
+    await withPolicy('keyed', { keys: { store: 'kubernetes' } });
+    const show = 'echo "$LEASEHOLD_LOCK:$LEASEHOLD_LOCK_KEY"';
+    const script = `${show}; "$0" "$1" run inner -- sh -c '${show}'`;
+    const result = await cli(
+      ['run', 'keyed', '--', 'sh', '-c', script, process.execPath, executable()],
+      { env: { LEASEHOLD_KEY: 'a/b c' } },
+    );
+    expect(result).toEqual({ code: 0, stdout: 'keyed:a/b c\ninner:\n', stderr: '' });
+  });
+
+  test('a missing program gives 127, and frees the lock', async () => {
+    const result = await cli(['run', 'missing', '--', 'no-such-program']);
+    expect(result).toMatchObject({
+      code: 127,
+      stderr: expect.stringMatching(/no-such.*not found/),
+    });
+    expect((await ns.get('leases', 'missing')).spec.holderIdentity).toBeFalsy();
+  });
+
+  test('an outage gives 69, never 75', async () => {
+    const server = `https://127.0.0.1:${await freePort()}`;
+    const env = { KUBECONFIG: ns.cluster.writeKubeconfig(ns.name, { server }) };
+    const result = await cli(['run', 'x', '--wait=0', '--', 'echo', 'ran'], { env });
+    expect(result).toMatchObject({ code: 69, stdout: '' });
+  });
+});
+
+describe.concurrent('never two holders', () => {
+  test('when renewals fail, it gets SIGTERM and is dead before anyone else holds it', async () => {
+    const proxy = await startFaultProxy(ns);
+    const script = `(trap 'echo term' TERM; sleep 100 & wait) & ${STUBBORN}`;
+    const child = start(['cut-off', '--lease-duration=9s'], script, proxy.kubeconfig);
+    const pids = await pidsOf(child);
+    const next = await sidecar.api.stream('/v1/locks/cut-off/hold');
+    proxy.partition();
+    await next.next('granted');
+    expect(pids.filter(isAlive)).toEqual([]);
+    expect(await child.exited).toMatchObject({ code: 76 });
+    expect(child.lines).toContain('term');
+    expect(child.lines.at(-1)).toMatch(/lost cut-off \(expired\)/);
+  });
+
+  test.for(['SIGKILL', 'SIGSTOP'] as const)('the same when run gets %s', async (signal) => {
+    const name = signal.toLowerCase();
+    const child = start([name, '--lease-duration=9s'], STUBBORN);
+    const pids = await pidsOf(child);
+    const next = await sidecar.api.stream(`/v1/locks/${name}/hold`);
+    child.signal(signal);
+    await next.next('granted');
+    expect(pids.filter(isAlive)).toEqual([]);
+    child.signal('SIGCONT');
+    expect(await child.exited).toMatchObject(signal === 'SIGKILL' ? { signal } : { code: 76 });
+  });
+
+  test('the same when the watchdog is killed', async () => {
+    const child = start(['unguarded'], `echo watchdog $PPID; ${STUBBORN}`);
+    const pids = await pidsOf(child);
+    const next = await sidecar.api.stream('/v1/locks/unguarded/hold');
+    process.kill(Number(await said(child, /^watchdog (\d+)/)), 'SIGKILL');
+    await next.next('granted');
+    expect(pids.filter(isAlive)).toEqual([]);
+    expect(await child.exited).toMatchObject({ code: 70 });
+  });
+
+  test('one that ignores a yield is killed within the grace period', async () => {
+    await withPolicy('deaf', { yieldGraceSeconds: 2 });
+    const child = start(['deaf'], STUBBORN);
+    const pids = await pidsOf(child);
+    const next = await sidecar.api.stream('/v1/locks/deaf/hold');
+    expect((await cli(['revoke', 'deaf'])).code).toBe(0);
+    await next.next('granted');
+    expect(pids.filter(isAlive)).toEqual([]);
+    expect(await child.exited).toMatchObject({ code: 76 });
+  });
+});
+
+describe.concurrent('--supervise', () => {
+  const WORKER = `
+    n=$(echo "$LEASEHOLD_DATA" | tr -dc 0-9)
+    echo "resumed at \${n:=0}"
+    trap 'curl -fsS -X PATCH "$LEASEHOLD_DATA_URL" -d "{\\"offset\\": \\"$((n + 7))\\"}"; exit' TERM
+    echo "url $LEASEHOLD_DATA_URL"
+    sleep 100 & wait`;
+
+  test('with transfer, a worker moves and resumes from its checkpoint, and moves back', async () => {
+    const worker = (identity: string) =>
+      start(['job', '--supervise', '--identity', identity], WORKER);
+    const a = worker('a');
+    const url = await said(a, /^url (.*)/);
+    const refused = await fetch(url, { method: 'PATCH', body: '{"offset": 1}' });
+    expect(await refused.json()).toMatchObject({ status: 400, field: 'offset' });
+    expect((await fetch(new URL('/', url))).status).toBe(404);
+    const first = await sidecar.api.stream('/v1/locks/job/hold');
+    await first.next('waiting');
+    const b = worker('b');
+    await said(b, /waiting for job, held by a \(number 2/);
+
+    const moved = await cli(['transfer', 'job', '--to', 'b', '--wait', '1m']);
+    expect(moved.stdout).toBe('asked a to yield job\nb is next\nb holds job\n');
+    await said(b, /^url/);
+    expect(b.lines).toContain('resumed at 7');
+    expect(first.names).toEqual(['waiting']);
+    first.close();
+    expect((await fetch(url, { method: 'PATCH', body: '{"offset": "1"}' })).status).toBe(410);
+
+    await said(a, /waiting for job/);
+    b.signal('SIGTERM');
+    await b.exited;
+    await said(a, /^resumed at 14/);
+    await a.stop();
+    expect((await sidecar.api.get('/v1/locks/job')).body).toMatchObject({
+      holders: [],
+      waiters: [],
+    });
+  });
+
+  test('after a loss it starts the command again, and ends when the command does', async () => {
+    const marker = join(temporaryDirectory(), 'ran');
+    const proxy = await startFaultProxy(ns);
+    const script = `echo "token $LEASEHOLD_TOKEN"; [ -e ${marker} ] && exit 4; touch ${marker}; sleep 100`;
+    const child = start(['again', '--supervise', '--lease-duration=6s'], script, proxy.kubeconfig);
+    await eventually(() => existsSync(marker));
+    const partition = proxy.partition();
+    await said(child, /lost again/);
+    partition.lift();
+    expect(await child.exited).toMatchObject({ code: 4 });
+    const [before, after] = child.lines.flatMap((line) => /^token (\d+)/.exec(line)?.[1] ?? []);
+    expect(BigInt(after!)).toBeGreaterThan(BigInt(before!));
+  });
+});
+
+test.concurrent('on a terminal it says whom it waits for, and lends the terminal', async () => {
+  const holder = await sidecar.api.stream('/v1/locks/tty/hold');
+  await holder.next('granted');
+  const directory = temporaryDirectory();
+  const [inner, outer] = [join(directory, 'inner.sh'), join(directory, 'outer.sh')];
+  writeFileSync(inner, 'echo asking; read -r word </dev/tty; echo "got $word"; exec sleep 100');
+  writeFileSync(
+    outer,
+    `"$1" "$2" run tty -- sh ${inner}; echo "code $?"; read -r word; echo "$word" >${outer}.out`,
+  );
+  const pty = 'import pty, sys; pty.spawn(sys.argv[1:])';
+  const terminal = startProcess(
+    'python3',
+    ['-c', pty, 'sh', outer, process.execPath, executable()],
+    {
+      env: { KUBECONFIG: ns.kubeconfig },
+    },
+  );
+  const type = (keys: string) => terminal.process.stdin!.write(keys);
+  await said(terminal, /waiting for tty, held by rival \(number 1 in line\)/);
+  holder.close();
+  await said(terminal, /^asking/);
+  type('\x1a');
+  type('secret\n');
+  await said(terminal, /^got secret/);
+  type('\x03');
+  expect(await said(terminal, /code (\d+)/)).toBe('130');
+  type('mine again\n');
+  await terminal.exited;
+  expect(readFileSync(`${outer}.out`, 'utf8')).toBe('mine again\n');
+  expect((await ns.get('leases', 'tty')).spec.holderIdentity).toBeFalsy();
+});
