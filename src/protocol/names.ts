@@ -26,8 +26,10 @@ export const LEASE_STORE = 'kubernetes';
 export const LOCK_NAME_RULE =
   'a DNS label: at most 63 lower-case letters, digits and "-", with a letter or digit at each end';
 
+export const LOCK_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
+
 export function isLockName(name: string): boolean {
-  return /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(name);
+  return LOCK_NAME.test(name);
 }
 
 /** Says why `name` is no lock name, and offers the nearest one. */

@@ -10,10 +10,25 @@ import { cutSocket } from './hang-up.ts';
 import { HOLD_ROUTES } from './hold-routes.ts';
 import { refuseQuery } from './input.ts';
 import { LOCK_ROUTES } from './lock-routes.ts';
-import { sendProblem } from './respond.ts';
+import { sendJson, sendProblem } from './respond.ts';
 import type { Route } from './route.ts';
 
-export const ROUTES: readonly Route[] = [...LOCK_ROUTES, ...HOLD_ROUTES, ...ELECTION_ROUTES];
+/** Made by `npm run generate:openapi`, and loaded only when someone asks. */
+const OPENAPI_ROUTE: Route = {
+  method: 'get',
+  path: '/openapi.json',
+  handle: async ({ response }) => {
+    const document = await import('./openapi.json', { with: { type: 'json' } });
+    sendJson(response, 200, document.default);
+  },
+};
+
+export const ROUTES: readonly Route[] = [
+  ...LOCK_ROUTES,
+  ...HOLD_ROUTES,
+  ...ELECTION_ROUTES,
+  OPENAPI_ROUTE,
+];
 
 /** Longer than clients keep an idle connection, so that they never reuse one as it closes. */
 const KEEP_ALIVE_MS = 10 * 60_000;
@@ -63,7 +78,7 @@ function createApp({ engine, firstElection, log }: ApiOptions): Express {
     });
   }
   app.use((request) => {
-    const detail = `No route is ${request.path.slice(0, 200)}. Try POST /v1/locks/{name}/hold.`;
+    const detail = `No route is ${request.path.slice(0, 200)}. Try POST /v1/locks/{name}/hold, or see GET /openapi.json.`;
     throw new LockError('not-found', detail);
   });
 

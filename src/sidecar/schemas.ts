@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import { LIMITS, byteLength } from '../protocol/limits.ts';
-import { explainLockName, isLockName } from '../protocol/names.ts';
+import { LOCK_NAME, explainLockName } from '../protocol/names.ts';
 import { MODES } from '../protocol/wire.ts';
 
 const INT32_MAX = 2 ** 31 - 1;
@@ -43,7 +43,7 @@ const label = text(LIMITS.textBytes).check(
 
 export const lockName = z
   .string(expected('text, in quotes'))
-  .check(z.refine(isLockName, { error: ({ input }) => explainLockName(String(input)) }));
+  .check(z.regex(LOCK_NAME, { error: ({ input }) => explainLockName(String(input)) }));
 
 const TERMS = {
   waitSeconds: field(

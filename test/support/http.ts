@@ -2,6 +2,7 @@ import { type IncomingHttpHeaders, type IncomingMessage, request } from 'node:ht
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { onCleanUp } from './cleanup.ts';
+import { expectDescribed } from './conformance.ts';
 
 export interface Answer {
   status: number;
@@ -15,10 +16,21 @@ export interface RequestOptions {
   signal?: AbortSignal;
 }
 
+const bodyChecks = new WeakMap<IncomingMessage, (body: unknown) => void>();
+
+/** In tests, each answer of the lock API must be as its OpenAPI document says. */
+function checkHead(method: string, path: string, response: IncomingMessage) {
+  const { statusCode: status = 0, headers } = response;
+  if (!process.env.VITEST) return response;
+  bodyChecks.set(response, expectDescribed({ method, path, status, headers }));
+  return response;
+}
+
 async function readAnswer(response: IncomingMessage): Promise<Answer> {
   const raw = await text(response);
   const isJson = raw !== '' && response.headers['content-type']?.includes('json');
   const body = isJson ? JSON.parse(raw) : raw;
+  bodyChecks.get(response)?.(body);
   return { status: response.statusCode ?? 0, headers: response.headers, body };
 }
 
@@ -44,7 +56,7 @@ export class HttpClient {
       request(isSocket ? 'http://localhost' : this.url, settings, resolve)
         .on('error', reject)
         .end(isRaw ? body : JSON.stringify(body));
-    });
+    }).then((response) => checkHead(method, path, response));
   }
 
   async request(method: string, path: string, body?: unknown, options?: RequestOptions) {
@@ -88,6 +100,8 @@ export class EventStream {
       this.#receivedAt.set(event, performance.now());
       this.events.push(event);
       for (const wake of this.#wake) wake();
+      // What this throws is uncaught, which fails the run.
+      bodyChecks.get(response)?.(event);
     });
     this.ended = new Promise((resolve) => {
       response.on('close', () => {

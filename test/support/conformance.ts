@@ -1,0 +1,59 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { createRequire } from 'node:module';
+import type { Ajv2020 } from 'ajv/dist/2020.js';
+
+const require = createRequire(import.meta.url);
+
+/** The document leaves room for later releases. This release gets none: all must be described. */
+function tighten(_key: string, node: any) {
+  if (node?.['x-extensible-enum']) return { ...node, enum: node['x-extensible-enum'] };
+  return node?.type === 'object' && node.properties
+    ? { additionalProperties: false, ...node }
+    : node;
+}
+
+let loaded: { document: any; ajv: Ajv2020 } | undefined;
+
+function load() {
+  const document = JSON.parse(JSON.stringify(require('../../src/sidecar/openapi.json')), tighten);
+  const Ajv = require('ajv/dist/2020.js').Ajv2020 as typeof Ajv2020;
+  const ajv = new Ajv({ strict: false, validateSchema: false, code: { optimize: false } });
+  return { document, ajv: ajv.addSchema({ components: document.components }, 'api') };
+}
+
+export interface Head {
+  method: string;
+  path: string;
+  status: number;
+  headers: IncomingHttpHeaders;
+}
+
+/**
+ * Throws unless the OpenAPI document allows this status and these headers. Returns the same check
+ * for the body, or for each line of a stream. Routes that it doesn't describe pass.
+ */
+export function expectDescribed({ method, path, status, headers }: Head): (body: unknown) => void {
+  const { document, ajv } = (loaded ??= load());
+  const fail = (what: string): never => {
+    throw new Error(`${method} ${path} gave ${status} against src/sidecar/openapi.json: ${what}`);
+  };
+  const route = path.replace(/\?.*/s, '').replace(/(?<=.)\/$/, '');
+  const template = Object.keys(document.paths).find((candidate) =>
+    new RegExp(`^${candidate.replaceAll(/\{\w+\}/g, '[^/]+')}$`).test(route),
+  );
+  const operation = template && document.paths[template][method.toLowerCase()];
+  if (!operation) return () => {};
+
+  let response = operation.responses[status] ?? fail('that status is not described');
+  if (response.$ref) response = document.components.responses[response.$ref.split('/').at(-1)];
+  for (const name of Object.keys(response.headers ?? {})) {
+    if (!headers[name.toLowerCase()]) fail(`it has no ${name}`);
+  }
+  if (!response.content) return (body) => body === '' || fail('it has a body');
+  const type = headers['content-type'] ?? '';
+  const { schema } = response.content[type] ?? fail(`the type ${type} is not described`);
+  const validate = ajv.getSchema(`api${schema.$ref}`)!;
+  return (body) => {
+    if (!validate(body)) fail(`${ajv.errorsText(validate.errors)} in ${JSON.stringify(body)}`);
+  };
+}
