@@ -1,0 +1,37 @@
+import type { ErrorCode } from '../protocol/errors.ts';
+import type { HolderInfo, Reason } from '../protocol/wire.ts';
+
+/** A later sidecar may send values that this release doesn't know. */
+type Open<Known extends string> = Known | (string & {});
+
+export interface ErrorDetails {
+  readonly reason?: Open<Reason | 'disconnected'> | undefined;
+  readonly field?: string | undefined;
+  readonly holders?: readonly HolderInfo[] | undefined;
+  readonly cause?: unknown;
+}
+
+/** A refusal, a sidecar that can't be reached, or the reason why a hold's signal aborted. */
+export class LeaseholdError extends Error {
+  override readonly name = 'LeaseholdError';
+  /** The API's error code. `yield` and `released` occur only as the reason of a signal. */
+  readonly code: Open<ErrorCode | 'yield' | 'released'>;
+  /** With `lost` and `yield`. */
+  readonly reason: ErrorDetails['reason'];
+  /** With `invalid`. */
+  readonly field: string | undefined;
+  /** With `busy` and `suspended`. */
+  readonly holders: readonly HolderInfo[] | undefined;
+
+  constructor(code: LeaseholdError['code'], message: string, details: ErrorDetails = {}) {
+    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    this.code = code;
+    this.reason = details.reason;
+    this.field = details.field;
+    this.holders = details.holders;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: string[]): error is LeaseholdError {
+  return error instanceof LeaseholdError && codes.includes(error.code);
+}

@@ -1,0 +1,143 @@
+// On node:http, because fetch can't reach a Unix socket, and ends a wait after five minutes.
+import { type IncomingMessage, type RequestOptions, request } from 'node:http';
+import { text } from 'node:stream/consumers';
+import type { Problem } from '../protocol/errors.ts';
+import { LeaseholdError } from './error.ts';
+
+const DEFAULT_URL = 'http://127.0.0.1:4040';
+
+/** For calls that never queue. The sidecar itself gives up on the cluster sooner. */
+const CALL_TIMEOUT_MS = 30_000;
+
+function parseAddress(address: string): RequestOptions {
+  const socketPath = /^unix:(?:\/\/(?=\/))?(.+)/.exec(address)?.[1];
+  if (socketPath) return { socketPath, host: 'localhost' };
+  const full = address.includes('://') ? address : `http://${address}`;
+  const url = URL.canParse(full) ? new URL(full) : undefined;
+  if (url?.protocol !== 'http:' || url.pathname !== '/' || url.hostname === 'unix') {
+    const detail = `"${address}" is no sidecar's URL. Write ${DEFAULT_URL}, or unix:PATH.`;
+    throw new LeaseholdError('invalid', detail, { field: 'url' });
+  }
+  return { host: url.hostname.replaceAll(/^\[|\]$/g, ''), port: url.port || 80 };
+}
+
+/** JSON would write NaN as `null`, which for `waitSeconds` means no limit. */
+function refuseNaN(field: string, value: unknown): unknown {
+  if (!Number.isNaN(value)) return value;
+  throw new LeaseholdError('invalid', `${field}: must be a number, not NaN`, { field });
+}
+
+async function refusalIn(response: IncomingMessage): Promise<LeaseholdError> {
+  const body = await text(response);
+  if (!response.headers['content-type']?.includes('problem+json')) {
+    const detail = `The answer is not a sidecar's: ${response.statusCode} ${body.slice(0, 200)}`;
+    return new LeaseholdError('unavailable', detail);
+  }
+  const problem = JSON.parse(body) as Problem;
+  return new LeaseholdError(problem.code, problem.detail, problem);
+}
+
+export interface Stream<Event> {
+  /** Ends when the sidecar ends the stream, and throws if it breaks. */
+  readonly events: AsyncGenerator<Event, void>;
+  /** By `performance.now()`, and no later than the sidecar received the request. */
+  readonly sentAt: number;
+  close(): void;
+}
+
+export class Transport {
+  readonly #address: string;
+  readonly #target: RequestOptions;
+
+  constructor(url: string | undefined) {
+    this.#address = (url ?? process.env.LEASEHOLD_URL)?.trim() || DEFAULT_URL;
+    this.#target = parseAddress(this.#address);
+  }
+
+  /** Gives the answer's JSON, if it has any. */
+  async call<T>(method: string, path: string, body?: object, signal?: AbortSignal): Promise<T> {
+    const stop = new AbortController();
+    const giveUp = (): void => stop.abort(this.#unreachable(new Error('it did not answer')));
+    const timer = setTimeout(giveUp, CALL_TIMEOUT_MS);
+    const forget = onAbort(signal, () => stop.abort(signal?.reason));
+    try {
+      const answer = await text(await this.#send(method, path, body, stop.signal));
+      return (answer === '' ? undefined : JSON.parse(answer)) as T;
+    } catch (error) {
+      throw this.#explain(error, stop.signal);
+    } finally {
+      clearTimeout(timer);
+      forget();
+    }
+  }
+
+  /** Has no time limit. `signal` counts only until the answer begins. */
+  async stream<Event>(
+    method: string,
+    path: string,
+    body: object | undefined,
+    signal: AbortSignal | undefined,
+  ): Promise<Stream<Event>> {
+    const stop = new AbortController();
+    const forget = onAbort(signal, () => stop.abort(signal?.reason));
+    const sentAt = performance.now();
+    try {
+      const response = await this.#send(method, path, body, stop.signal);
+      return { events: this.#read<Event>(response), sentAt, close: () => response.destroy() };
+    } catch (error) {
+      throw this.#explain(error, stop.signal);
+    } finally {
+      forget();
+    }
+  }
+
+  /** Whatever goes wrong, it leaves the connection open: closing it would free the lock. */
+  async *#read<Event>(response: IncomingMessage): AsyncGenerator<Event, void> {
+    let rest = '';
+    try {
+      for await (const chunk of response.setEncoding('utf8').iterator({ destroyOnReturn: false })) {
+        const lines = (rest + String(chunk)).split('\n');
+        rest = lines.pop() ?? '';
+        for (const line of lines) if (line.trim() !== '') yield JSON.parse(line) as Event;
+      }
+    } catch (error) {
+      throw this.#unreachable(error);
+    }
+  }
+
+  async #send(
+    method: string,
+    path: string,
+    body: object | undefined,
+    signal: AbortSignal,
+  ): Promise<IncomingMessage> {
+    signal.throwIfAborted();
+    const payload = body && JSON.stringify(body, refuseNaN);
+    const headers = payload ? { 'content-type': 'application/json' } : {};
+    // With an agent of its own, no proxy, socket limit or timeout of the app's applies.
+    const options = { ...this.#target, method, path, headers, signal, agent: false };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request(options, resolve).on('error', reject).end(payload);
+    });
+    if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
+    return response;
+  }
+
+  #explain(error: unknown, signal: AbortSignal): unknown {
+    if (signal.aborted) return signal.reason;
+    return error instanceof LeaseholdError ? error : this.#unreachable(error);
+  }
+
+  #unreachable(cause: unknown): LeaseholdError {
+    const { message, code } = cause as NodeJS.ErrnoException;
+    const detail = `The sidecar at ${this.#address} can't be reached: ${message || code}`;
+    return new LeaseholdError('unavailable', detail, { cause });
+  }
+}
+
+/** Calls `listener` when `signal` aborts, or at once if it has. Returns how to stop listening. */
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
+  if (signal?.aborted) listener();
+  else signal?.addEventListener('abort', listener, { once: true });
+  return () => signal?.removeEventListener('abort', listener);
+}

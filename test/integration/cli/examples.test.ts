@@ -1,0 +1,132 @@
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { listProcesses } from '../../../src/cli/run/process-tree.ts';
+import { clientApp } from '../../support/client-app.ts';
+import {
+  type Child,
+  type Namespace,
+  ROOT,
+  type Sidecar,
+  eventually,
+  freshNamespace,
+  run,
+  startProcess,
+  startSidecar,
+  temporaryDirectory,
+} from '../../support/index.ts';
+import { startPostgres } from '../../support/store-servers.ts';
+
+let ns: Namespace;
+let sidecar: Sidecar;
+
+beforeAll(async () => {
+  ns = await freshNamespace();
+  sidecar = await startSidecar({ in: ns });
+});
+
+const at = ({ api }: Sidecar) => ({
+  LEASEHOLD_URL: api.address.startsWith('unix:') ? api.address : api.url,
+});
+
+const said = (child: Child, pattern: RegExp) =>
+  child.until(`said ${pattern}`, () => child.lines.find((line) => pattern.test(line)));
+
+const revoke = (name: string, token: string) =>
+  ns.patch('leases', name, { metadata: { annotations: { 'leasehold.dev/revoke': token } } });
+
+/** One that a test may freeze, with a lease short enough to wait out. */
+function expendableSidecar() {
+  const socket = join(temporaryDirectory(), 'api.sock');
+  return startSidecar({ in: ns, args: ['--lease-duration=9s', `--listen=unix:${socket}`] });
+}
+
+describe.concurrent('bash', () => {
+  const SCRIPT = join(ROOT, 'examples', 'bash', 'with-lock.sh');
+
+  test('it runs the command with its input and token, and releases', async () => {
+    const script = 'cat; echo " $LEASEHOLD_TOKEN"; exit 3';
+    const result = await run(SCRIPT, ['once', 'sh', '-c', script], {
+      env: at(sidecar),
+      input: 'in',
+    });
+    expect(result).toEqual({ code: 3, stdout: expect.stringMatching(/^in \d+\n$/), stderr: '' });
+    expect((await sidecar.api.get('/v1/locks/once')).body.holders).toEqual([]);
+  });
+
+  test.for(['0', '0.3'])("it doesn't run the command after waiting %s s", async (WAIT_SECONDS) => {
+    await sidecar.api.post('/v1/locks/taken/acquire', { requestId: 'test', waitSeconds: 30 });
+    const env = { ...at(sidecar), WAIT_SECONDS };
+    expect(await run(SCRIPT, ['taken', 'echo', 'ran'], { env })).toMatchObject({
+      code: 75,
+      stdout: '',
+    });
+  });
+
+  test('a yield reaches the command as SIGTERM', async () => {
+    const script = 'trap "exit 9" TERM; echo $LEASEHOLD_TOKEN; sleep 100 & wait';
+    const child = startProcess(SCRIPT, ['polite', 'sh', '-c', script], { env: at(sidecar) });
+    await revoke('polite', await said(child, /^\d+$/));
+    expect(await child.exited).toMatchObject({ code: 9 });
+  });
+
+  test('when the sidecar freezes, the command is dead before the next holder starts', async () => {
+    const frozen = await expendableSidecar();
+    const script = 'trap "" TERM; sleep 100 & echo $!; wait';
+    const child = startProcess(SCRIPT, ['frozen', 'sh', '-c', script], { env: at(frozen) });
+    const sleeper = Number(await said(child, /^\d+$/));
+    const next = await sidecar.api.stream('/v1/locks/frozen/hold');
+    frozen.signal('SIGSTOP');
+    await next.next('granted');
+    expect(listProcesses().filter(({ pid, zombie }) => pid === sleeper && !zombie)).toEqual([]);
+    expect(await child.exited).toMatchObject({ code: 76 });
+  });
+
+  test('the one-liners that the docs warn of do run without the lock', async () => {
+    await sidecar.api.post('/v1/locks/theirs/acquire');
+    const curl = `curl -s --noproxy '*' ${sidecar.api.url}/v1/locks`;
+    const timedOut = `${curl}/theirs/hold -f -o /dev/null -d '{"waitSeconds": 0.3}' && echo ran`;
+    const closed = `${curl}/closed/hold -N -d '' | grep -m1 granted >/dev/null && echo ran`;
+    for (const line of [timedOut, closed])
+      expect((await run('bash', ['-c', line])).stdout).toBe('ran\n');
+    await eventually(async () =>
+      expect((await sidecar.api.get('/v1/locks/closed')).body.holders).toEqual([]),
+    );
+  });
+});
+
+test.concurrent(
+  'Python: a leader whose sidecar freezes stops before the next one starts',
+  async () => {
+    const script = join(ROOT, 'examples', 'python', 'leader.py');
+    const frozen = await expendableSidecar();
+    const first = startProcess('python3', [script, 'py'], { env: at(frozen) });
+    await said(first, /^working/);
+    const second = startProcess('python3', [script, 'py'], { env: at(sidecar) });
+    await eventually(async () => (await sidecar.api.get('/v1/locks/py')).body.waiters.length === 1);
+    expect(second.lines).toEqual([]);
+    frozen.signal('SIGSTOP');
+    const token = (await said(second, /^working/)).split(' ').at(-1)!;
+    expect(first.lines.at(-1)).toBe('no longer leading');
+
+    await revoke('py', token);
+    await said(second, /^no longer leading/);
+    await said(second, new RegExp(`^working with token (?!${token})`));
+    expect(await second.stop()).toMatchObject({ code: 0 });
+  },
+);
+
+test.concurrent("Node: PostgreSQL refuses a paused former holder's write", async () => {
+  const [postgres, cwd] = await Promise.all([
+    startPostgres(),
+    clientApp('examples/node/deposit.mjs'),
+  ]);
+  const env = { ...at(sidecar), DATABASE_URL: postgres.url };
+  const paused = startProcess(process.execPath, ['deposit.mjs', '100', '--pause'], { cwd, env });
+  await said(paused, /^pausing/);
+  const next = await run(process.execPath, ['deposit.mjs', '5'], { cwd, env });
+  expect(next).toMatchObject({ code: 0, stdout: expect.stringMatching(/^balance 5,/) });
+  paused.signal('SIGCONT');
+  expect(await paused.exited).toMatchObject({ code: 1 });
+  expect(paused.lines.at(-1)).toMatch(/^fenced off/);
+  expect(await postgres.query('SELECT balance FROM accounts')).toMatchObject([{ balance: '5' }]);
+});
