@@ -35,7 +35,7 @@ const SCHEMES = new Map<string, StoreUrl['kind']>([
 ]);
 
 /** Every pod has a pool, and PostgreSQL allows 100 connections by default. */
-const POOL_SIZE = { default: 4, max: 64 } as const;
+const POOL_SIZE = { default: 8, max: 64 } as const;
 
 const ENCODE = 'Percent-encode any of / ? # @ % and white space in the password.';
 

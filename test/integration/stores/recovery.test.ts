@@ -181,13 +181,16 @@ describe.concurrent('pinning', () => {
 
   test('an empty server at the pinned address takes over, and the one before it is refused', async () => {
     const relay = relays.swapped;
-    const lock = await declare('swapped');
+    const lock = await declare('swapped', 6);
     const old = await hold(a, lock);
+    // The hold keeps its longer lease duration, and the pause must cover that.
+    await ns.declareLock(lock, { keys: { store: 'swapped' }, leaseDurationSeconds: D });
     relay.target = redises.other.url;
     relay.drop();
     const next = await queue(b, lock);
     await expectSuccession(old, next);
     const pin = await pinOf(lock);
+    expect(JSON.parse(pin)).toMatchObject({ waitMs: 6000 });
     relay.target = redises.one.url;
     relay.drop();
     const { body } = await acquire(newcomer, lock, 'k', { waitSeconds: 20 });
