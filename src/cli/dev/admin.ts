@@ -27,7 +27,13 @@ export function callApi(
   body?: unknown,
   contentType = 'application/json',
 ): Promise<Reply> {
-  const headers = { authorization: `Bearer ${access.token}`, 'content-type': contentType };
+  const payload = body === undefined || typeof body === 'string' ? body : JSON.stringify(body);
+  const headers = {
+    authorization: `Bearer ${access.token}`,
+    'content-type': contentType,
+    // Node gives the body of a DELETE no length, and the server would take it for the next request.
+    'content-length': Buffer.byteLength(payload ?? ''),
+  };
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   return new Promise((resolve, reject) => {
     request(access.server + path, { method, headers, agent, ca: access.ca, signal }, (response) => {
@@ -37,7 +43,7 @@ export function callApi(
         .then(resolve, reject);
     })
       .on('error', reject)
-      .end(body === undefined || typeof body === 'string' ? body : JSON.stringify(body));
+      .end(payload);
   });
 }
 
