@@ -4,8 +4,9 @@ import { LIMITS, byteLength } from '../protocol/limits.ts';
 import { explainLockName, isLockName } from '../protocol/names.ts';
 import { type ClusterFlags, withClusterFlags } from './cluster.ts';
 import { UsageError, flag } from './flags.ts';
+import { type StoreFlags, storeFlag } from './store-flag.ts';
 
-export interface LockFlags extends ClusterFlags {
+export interface LockFlags extends ClusterFlags, StoreFlags {
   readonly key?: string;
 }
 
@@ -43,7 +44,7 @@ export function outputFlag(): Option {
 /** Adds `--key`, and the flags that say where the lock is. */
 export function withLockFlags(command: Command): Command {
   const key = flag('--key <text>', 'one key of a lock that has keys', textUpTo(LIMITS.textBytes));
-  return withClusterFlags(command.addOption(key));
+  return withClusterFlags(command.addOption(key).addOption(storeFlag()));
 }
 
 export function examples(...lines: string[]): string {

@@ -1,10 +1,13 @@
+import type { OutsideStore } from '../engine/outside-store.ts';
 import type { Address, Copy, Store } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { EMPTY_DOCUMENT } from '../lock/document.ts';
 import type { Policy } from '../protocol/wire.ts';
 import type { LockRecord } from '../lock/record.ts';
-import { LEASE_STORE } from '../protocol/names.ts';
+import { LockError } from '../protocol/errors.ts';
 import { LeaseStore, type LeaseStoreOptions } from '../stores/lease.ts';
+import { MemoryStore } from '../stores/memory.ts';
+import { keyStoreOf, openStores } from '../stores/outside.ts';
 import { type Cluster, connect } from './cluster.ts';
 import { UsageError } from './flags.ts';
 import type { LockFlags } from './lock-flags.ts';
@@ -13,13 +16,13 @@ export const CALL = { timeoutMs: 10_000 } as const;
 
 export interface Locks extends Cluster {
   readonly store: Store;
-  readonly keyStores: ReadonlyMap<string, Store>;
+  readonly keyStores: ReadonlyMap<string, OutsideStore>;
 }
 
 export async function openLocks(flags: LockFlags, options?: LeaseStoreOptions): Promise<Locks> {
   const { client, namespace } = await connect(flags);
   const store = new LeaseStore(client, namespace, options);
-  return { client, namespace, store, keyStores: new Map() };
+  return { client, namespace, store, keyStores: await openStores(flags.store ?? [], namespace) };
 }
 
 /** Where one lock's or key's record is kept. */
@@ -28,6 +31,8 @@ export interface Place {
   readonly address: Address;
   /** For a key: its lock's. */
   readonly policy?: Policy;
+  /** No key of the lock was ever taken, and so `store` is an empty stand-in that never changes. */
+  readonly unused?: true;
 }
 
 export async function readCopy({ store, address }: Place): Promise<Copy> {
@@ -49,14 +54,16 @@ export function recordOf(place: Place, copy: Copy): LockRecord {
 export async function locate(locks: Locks, { name, key }: Address): Promise<Place> {
   const lock = { store: locks.store, address: { name } };
   if (key === undefined) return lock;
-  const { policy } = recordOf(lock, await readCopy(lock));
-  if (!policy.keys) {
+  const copy = await readCopy(lock);
+  const keyed = { address: { name, key }, policy: recordOf(lock, copy).policy };
+  if (!keyed.policy.keys) {
     throw new UsageError(`${name} has no keys. Leave out --key, or declare it with spec.keys.`);
   }
-  const wanted = policy.keys.store;
-  const store = wanted === LEASE_STORE ? locks.store : locks.keyStores.get(wanted);
-  if (!store) {
-    throw new UsageError(`${name} keeps its keys in "${wanted}". Pass --store ${wanted}=URL.`);
+  try {
+    return { ...keyed, store: keyStoreOf(name, copy, locks.store, locks.keyStores) };
+  } catch (error) {
+    if (!(error instanceof LockError)) throw error;
+    if (error.code !== 'not-found') throw new UsageError(error.message);
+    return { ...keyed, store: new MemoryStore(0n), unused: true };
   }
-  return { store, address: { name, key }, policy };
 }

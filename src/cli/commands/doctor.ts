@@ -2,8 +2,9 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { type ClusterFlags, withClusterFlags } from '../cluster.ts';
 import { dnsLabel, flag } from '../flags.ts';
 import { type OutputFlags, examples, lockArgument, outputFlag } from '../lock-flags.ts';
+import { type StoreFlags, storeFlag } from '../store-flag.ts';
 
-export interface DoctorFlags extends ClusterFlags, OutputFlags {
+export interface DoctorFlags extends ClusterFlags, OutputFlags, StoreFlags {
   readonly account?: string;
   readonly operatorNamespace?: string;
 }
@@ -24,6 +25,7 @@ export function register(program: Command): void {
     .addOption(
       flag('--operator-namespace <name>', 'where the operator runs (default: search)', dnsLabel),
     )
+    .addOption(storeFlag())
     .addOption(outputFlag());
   withClusterFlags(command)
     .addHelpText(

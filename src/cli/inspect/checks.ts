@@ -15,7 +15,7 @@ import { lockStatus } from './lock-status.ts';
 
 export interface Finding {
   /** `unknown`: it couldn't be checked. */
-  readonly result: 'ok' | 'fail' | 'unknown';
+  readonly result: 'ok' | 'warn' | 'fail' | 'unknown';
   readonly detail: string;
   readonly fix?: string;
 }

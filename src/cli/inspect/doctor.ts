@@ -1,3 +1,4 @@
+import { openStores } from '../../stores/outside.ts';
 import { connect } from '../cluster.ts';
 import type { DoctorFlags } from '../commands/doctor.ts';
 import { UsageError } from '../flags.ts';
@@ -25,6 +26,17 @@ const CHECKS: Record<string, (patient: Patient) => Promise<Finding>> = {
   locks: checkLocks,
 };
 
+async function checkStores({ flags, namespace }: Patient): Promise<Checked[]> {
+  const results = { ok: 'ok', warning: 'warn', error: 'fail' } as const;
+  const findings: Checked[] = [];
+  for (const [name, store] of await openStores(flags.store ?? [], namespace)) {
+    for (const { level, detail } of await store.check()) {
+      findings.push({ check: `store ${name}`, result: results[level], detail });
+    }
+  }
+  return findings;
+}
+
 async function examine(lock: string | undefined, flags: DoctorFlags): Promise<Checked[]> {
   let patient: Patient;
   try {
@@ -39,12 +51,12 @@ async function examine(lock: string | undefined, flags: DoctorFlags): Promise<Ch
     check,
     ...(await look(patient)),
   }));
-  return [connection, ...(await Promise.all(others))];
+  return [connection, ...(await Promise.all(others)), ...(await checkStores(patient))];
 }
 
 function rowsOf({ check, result, detail, fix }: Checked): string[][] {
   const text = result === 'unknown' ? `not checked: ${detail}` : detail;
-  const row = [{ ok: 'ok', fail: 'FAIL', unknown: '?' }[result], check, text];
+  const row = [{ ok: 'ok', warn: 'warn', fail: 'FAIL', unknown: '?' }[result], check, text];
   return fix ? [row, ['', '', `Fix: ${fix}`]] : [row];
 }
 

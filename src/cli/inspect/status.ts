@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Copy } from '../../engine/store.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES } from '../../kube/resources.ts';
@@ -32,7 +33,7 @@ async function showOne(name: string, flags: StatusFlags): Promise<void> {
   const locks = await openLocks(flags, {
     onWatchFailure: (_address, failure) => warnOfOutage(failure.detail),
   });
-  const place = await locate(locks, { name, key: flags.key });
+  let place = await locate(locks, { name, key: flags.key });
   const label = { namespace: locks.namespace, ...place.address };
   let newest = await readCopy(place);
   let shown = '';
@@ -47,8 +48,12 @@ async function showOne(name: string, flags: StatusFlags): Promise<void> {
   };
   const { state } = show(newest);
   if (!flags.watch) return exitOncePrinted(state === 'unreadable' ? 1 : 0);
-  place.store.watch(place.address, show);
   setInterval(() => show(newest), REVIEW_MS);
+  while (place.unused) {
+    await sleep(REVIEW_MS);
+    place = await locate(locks, place.address);
+  }
+  place.store.watch(place.address, show);
 }
 
 /** The Leases of a namespace or a cluster, and what has been printed of each. */

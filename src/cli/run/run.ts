@@ -19,8 +19,11 @@ const EXIT = { unavailable: 69, busy: 75, lost: 76 } as const;
 
 const STOP_SIGNALS: ReadonlySet<string> = new Set(['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM']);
 
-/** Between a refusal or a loss and the next request, under `--supervise`. */
+/** Between a refusal or a loss and the next request. */
 const RETRY_MS = 1000;
+
+/** With no `--wait`, how long a plain run tries to reach the cluster. In line, it waits for good. */
+const CONNECT_PATIENCE_MS = 30_000;
 
 const LOSSES: Partial<Record<Reason, string>> = {
   expired: 'it could not be renewed in time',
@@ -105,7 +108,7 @@ class Runner {
     const outcome = await this.#turn.take();
     this.#turn = undefined;
     const code = this.#conclude(outcome);
-    if (this.#stoppedBy || !supervise || !this.#goesOnAfter(outcome)) return code;
+    if (this.#stoppedBy || !this.#goesOnAfter(outcome)) return code;
     if (outcome.kind !== 'ran') await sleep(RETRY_MS);
     return undefined;
   }
@@ -117,11 +120,13 @@ class Runner {
   }
 
   #goesOnAfter(outcome: Outcome): boolean {
-    if (outcome.kind === 'ran') return outcome.yielded && outcome.failure === undefined;
-    if (outcome.kind !== 'refused') return outcome.kind === 'lost';
+    const { supervise = false, wait } = this.#flags;
+    if (outcome.kind === 'ran') return supervise && outcome.yielded && !outcome.failure;
+    if (outcome.kind !== 'refused') return supervise && outcome.kind === 'lost';
     const { code } = outcome.error;
     if (code === 'busy' || code === 'suspended') return false;
-    return code === 'unavailable' ? this.#flags.wait === undefined : this.#everGranted;
+    if (code !== 'unavailable') return this.#everGranted;
+    return wait === undefined && (supervise || performance.now() < CONNECT_PATIENCE_MS);
   }
 
   /** Says what went wrong, if anything did, and gives the exit code that it calls for. */

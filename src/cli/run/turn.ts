@@ -4,16 +4,10 @@ import type { Connection, RequestEvent } from '../../engine/request.ts';
 import { LockError } from '../../protocol/errors.ts';
 import type { HoldInfo, Queued, Reason } from '../../protocol/wire.ts';
 import type { DataServer } from './data-server.ts';
+import { deadlinesWithin } from './deadlines.ts';
 import { commandEnvironment } from './environment.ts';
 import { type GuardOptions, GuardedCommand } from './guarded-command.ts';
 import { type Ending, machineMs } from './orders.ts';
-
-/**
- * How long before the end of a window the command is signalled, as shares of the window. A renewal
- * starts half-way through, so it has three tenths of the window to succeed.
- */
-const TERMINATE_LEAD = { share: 1 / 5, maxMs: 10_000 };
-const KILL_LEAD = { share: 1 / 12, maxMs: 1000 };
 
 export interface TurnOptions extends GuardOptions {
   readonly engine: Engine;
@@ -100,13 +94,8 @@ export class Turn {
   }
 
   #setDeadlines(): void {
-    const endsAt = Math.min(this.#windowEndsAt, this.#yielding?.endsAt ?? Infinity);
-    const before = ({ share, maxMs }: typeof KILL_LEAD): number =>
-      endsAt - Math.min(share * this.#longestWindowMs, maxMs);
-    const killAt = before(KILL_LEAD);
-    // One that yields has had its SIGTERM.
-    const terminateAt = this.#yielding ? killAt : before(TERMINATE_LEAD);
-    this.#command.setDeadlines({ terminateAt, killAt });
+    const window = { endsAt: this.#windowEndsAt, lengthMs: this.#longestWindowMs };
+    this.#command.setDeadlines(deadlinesWithin(window, this.#yielding?.endsAt));
   }
 
   async #run(hold: HoldInfo): Promise<Outcome> {

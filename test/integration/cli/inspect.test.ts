@@ -13,6 +13,7 @@ import {
   startSidecar,
   temporaryDirectory,
 } from '../../support/index.ts';
+import { startRedis } from '../../support/store-servers.ts';
 
 let ns: Namespace;
 let alice: Sidecar;
@@ -154,6 +155,25 @@ describe.concurrent('revoke and transfer', () => {
     expect((await cli(['revoke', 'orders', '--key=order/17'])).stdout).toContain('asked alice to');
     await holder.next('yield');
   });
+});
+
+test.concurrent('every command reaches a key in an outside store', async () => {
+  const own = await freshNamespace();
+  const [redis] = await Promise.all([startRedis(), startOperator({ in: own })]);
+  await own.declareLock('carts', { keys: { store: 'r' } });
+  const env = { KUBECONFIG: own.kubeconfig, LEASEHOLD_STORE: `r=${redis.url}`, LEASEHOLD_KEY: 'k' };
+  const watch = startLeasehold(['status', 'carts', '--watch'], { env });
+  await watch.until('printed', () => watch.lines[0]?.endsWith(': free'));
+  const script = 'trap "exit 7" TERM; echo up; sleep 100 & wait';
+  const job = startLeasehold(['run', 'carts', '--identity=job', '--', 'sh', '-c', script], { env });
+  await job.until('started', () => job.lines.includes('up'));
+  await watch.until('showed the holder', () => watch.lines.some((line) => line.startsWith('job ')));
+  const revoked = await cli(['revoke', 'carts', '--wait=1m'], env);
+  expect(revoked.stdout).toBe('asked job to yield carts\njob let go of carts\n');
+  expect(await job.exited).toMatchObject({ code: 7 });
+
+  await redis.command('CONFIG', 'SET', 'maxmemory', '100mb', 'maxmemory-policy', 'allkeys-lru');
+  expect((await cli(['doctor'], env)).stdout).toMatch(/^(FAIL|warn) +store r .*allkeys-lru/m);
 });
 
 describe.concurrent('doctor', () => {

@@ -139,6 +139,16 @@ describe.concurrent('a command under a lock', () => {
     expect((await ns.get('leases', 'missing')).spec.holderIdentity).toBeFalsy();
   });
 
+  test('with no --wait, it sits out a brief outage at its start', async () => {
+    const proxy = await startFaultProxy(ns);
+    const partition = proxy.partition();
+    const child = start(['late'], 'echo ran', proxy.kubeconfig);
+    await said(child, /^leasehold: .*API server/);
+    partition.lift();
+    expect(await child.exited).toMatchObject({ code: 0 });
+    expect(child.lines.at(-1)).toBe('ran');
+  });
+
   test('an outage gives 69, never 75', async () => {
     const server = `https://127.0.0.1:${await freePort()}`;
     const env = { KUBECONFIG: ns.cluster.writeKubeconfig(ns.name, { server }) };

@@ -1,0 +1,20 @@
+import type { Deadlines } from './orders.ts';
+
+/**
+ * How long before the end of a window the command is signalled, as shares of the window. A renewal
+ * starts half-way through, so it has three tenths of the window to succeed.
+ */
+const TERMINATE_LEAD = { share: 1 / 5, maxMs: 10_000 };
+const KILL_LEAD = { share: 1 / 12, maxMs: 1000 };
+
+export function deadlinesWithin(
+  window: { readonly endsAt: number; readonly lengthMs: number },
+  graceEndsAt?: number,
+): Deadlines {
+  const endsAt = Math.min(window.endsAt, graceEndsAt ?? Infinity);
+  const before = ({ share, maxMs }: typeof KILL_LEAD): number =>
+    endsAt - Math.min(share * window.lengthMs, maxMs);
+  const killAt = before(KILL_LEAD);
+  // One that yields has had its SIGTERM.
+  return { terminateAt: graceEndsAt === undefined ? before(TERMINATE_LEAD) : killAt, killAt };
+}
