@@ -1,5 +1,6 @@
-import { chownSync, cpSync, realpathSync, writeFileSync } from 'node:fs';
+import { chmodSync, chownSync, realpathSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { cacheDirectory } from '../../src/toolchain/programs.js';
 import { onCleanUp, temporaryDirectory } from './cleanup.ts';
 import { type Child, findProgram, freePort, output, startProcess } from './processes.ts';
 
@@ -86,18 +87,12 @@ export async function startRedis({ tls, args = [] }: ServerSettings = {}) {
   return Object.assign(server, { command });
 }
 
-async function succeeds(program: string, args: string[], cwd: string) {
-  const child = startProcess(program, args, { ...NOBODY, cwd });
-  return (await child.exited).code === 0 || child.failure('failed');
-}
-
-/** PostgreSQL's programs, copied if they lie where `NOBODY` can't go, as in root's cache. */
-async function postgresPrograms(home: string) {
-  const bin = dirname(realpathSync(await findProgram('postgres')));
-  const usable = !NOBODY || (await succeeds('/bin/sh', ['-c', 'test -x "$0"', bin], home)) === true;
-  if (usable) return bin;
-  cpSync(dirname(bin), join(home, 'programs'), { recursive: true, verbatimSymlinks: true });
-  return join(home, 'programs', 'bin');
+/** Root's own cache is closed to `NOBODY`, and an installed PostgreSQL can't be moved. */
+async function postgresPrograms() {
+  const env = { ...process.env, ...(NOBODY && { XDG_CACHE_HOME: '/var/cache' }) };
+  const bin = dirname(realpathSync(await findProgram('postgres', { env })));
+  if (NOBODY && bin.startsWith(cacheDirectory(env))) chmodSync(join(bin, '..', '..'), 0o755);
+  return bin;
 }
 
 /** The superuser `leasehold` and the database `postgres`. It flushes commits only with `fsync`. */
@@ -111,11 +106,12 @@ export async function startPostgres(settings: ServerSettings & { fsync?: boolean
   for (const path of [home, passwordFile, ...Object.values(files ?? {})]) {
     if (NOBODY) chownSync(path, NOBODY.uid, NOBODY.gid);
   }
-  const bin = await postgresPrograms(home);
+  const bin = await postgresPrograms();
   const directory = join(home, 'data');
   const setUp = ['--username=leasehold', `--pwfile=${passwordFile}`, '--no-sync', '--no-locale'];
-  const made = await succeeds(join(bin, 'initdb'), [...setUp, '-E', 'UTF8', directory], home);
-  if (made !== true) throw made;
+  const asOwner = { ...NOBODY, cwd: home };
+  const initdb = startProcess(join(bin, 'initdb'), [...setUp, '-E', 'UTF8', directory], asOwner);
+  if ((await initdb.exited).code !== 0) throw initdb.failure('failed');
   const rule = `${tls ? 'hostssl' : 'host'} all all 127.0.0.1/32 scram-sha-256\n`;
   writeFileSync(join(directory, 'pg_hba.conf'), rule);
   const options = {
@@ -128,10 +124,7 @@ export async function startPostgres(settings: ServerSettings & { fsync?: boolean
   const flags = Object.entries(options).map(([name, value]) => `--${name}=${value}`);
   const url = `postgres://leasehold${CREDENTIALS}@127.0.0.1:${port}/postgres`;
   const server = new StoreServer(port, url, directory, /ready to accept connections/, () =>
-    startProcess(join(bin, 'postgres'), ['-D', directory, ...flags, ...args], {
-      ...NOBODY,
-      cwd: home,
-    }),
+    startProcess(join(bin, 'postgres'), ['-D', directory, ...flags, ...args], asOwner),
   );
   await server.start();
   const { default: pg } = await import('pg');
