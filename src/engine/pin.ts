@@ -62,6 +62,17 @@ export function misconfigured(detail: string): LockError {
   return new LockError('unavailable', detail, { field: 'store' });
 }
 
+/** The pause after a new pin. It is no outage: it ends in a known time, and is worth waiting for. */
+export class Pause extends LockError {
+  constructor(name: string, store: string, { waitMs }: Pin) {
+    super(
+      'unavailable',
+      `The store "${store}" was restarted, emptied or moved, and earlier holders may still be at ` +
+        `work. The keys of "${name}" are granted again within ${waitMs / 1000} s.`,
+    );
+  }
+}
+
 export function missingStore(name: string, store: string): LockError {
   return misconfigured(
     `The keys of "${name}" live in the store "${store}", which isn't configured here. ` +

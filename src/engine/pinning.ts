@@ -4,6 +4,7 @@ import { UNHURRIED, toLockError } from './backoff.ts';
 import type { Context } from './context.ts';
 import type { Identity, OutsideStore } from './outside-store.ts';
 import {
+  Pause,
   type Pin,
   bindingOf,
   floorOf,
@@ -151,11 +152,7 @@ export class Pinning {
     this.#settlesAt = this.#seenAt + pin.waitMs;
     if (context.clock.now() < this.#settlesAt) {
       this.#alarm.set(this.#settlesAt);
-      throw new LockError(
-        'unavailable',
-        `The store "${storeName}" was restarted, emptied or moved, and earlier holders may still ` +
-          `be at work. The keys of "${name}" are granted again within ${pin.waitMs / 1000} s.`,
-      );
+      throw new Pause(name, storeName, pin);
     }
     const binding = bindingOf(keySpaceOf(name, copy), pin);
     const identity = await store.activate(binding, floorOf(copy), CALL);

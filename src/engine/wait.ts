@@ -5,6 +5,7 @@ import { type Ask, type Target, inLockingOrder, modeOf } from './ask.ts';
 import type { ClaimUser } from './claim.ts';
 import type { Context } from './context.ts';
 import type { Member, Owners } from './owners.ts';
+import { Pause } from './pin.ts';
 import type { Session } from './session.ts';
 import type { Sessions } from './sessions.ts';
 
@@ -132,6 +133,9 @@ export class Wait {
       return;
     }
     this.#openError = error;
+    if (error instanceof Pause && this.#mayQueue) {
+      this.#listener.queued({ position: 1, holders: [], recorded: false });
+    }
     this.#reopen.set(this.#surroundings.context.clock.now() + REOPEN_MS);
     for (const refuse of this.#verdicts) this.#refuse(refuse, error);
   }

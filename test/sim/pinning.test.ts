@@ -5,6 +5,7 @@ import { PIN_ANNOTATION } from '../../src/engine/pin.ts';
 import type { Address, CallOptions, Copy, Present } from '../../src/engine/store.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../../src/lock/document.ts';
 import { type Tenure, violationsAmong } from '../support/tenures.ts';
+import { Stage } from './stage.ts';
 import { Host, MAX_RATE } from './world/host.ts';
 import { Link } from './world/link.ts';
 import { ADMIN, Server } from './world/server.ts';
@@ -214,3 +215,57 @@ test(
     expect(problems).toEqual([]);
   },
 );
+
+function stageWithStore(leaseDurationSeconds: number) {
+  const stage = new Stage();
+  const machine = new Machine('run');
+  stage.server.declare(LOCK.name, { leaseDurationSeconds, keys: { store: 's' } });
+  const sidecar = (name: string) => {
+    const link = new Link(new Host(stage.timeline, name), stage.server);
+    const keyStores = new Map([['s', outsideStore(link, () => machine)]]);
+    return stage.sidecar(name, { keyStores });
+  };
+  return { stage, machine, p: sidecar('p'), q: sidecar('q') };
+}
+
+const TRY = { key: 'k', waitSeconds: 0 };
+
+test("a dead holder's key is free within D and a second of the one try that finds it", async () => {
+  const { stage, machine, p, q } = stageWithStore(15);
+  await stage.settled(p.hold('a', TRY));
+  p.crash();
+  await stage.pass(60_000);
+  const refused = q.hold('a', TRY);
+  await stage.pass(15_900);
+  expect(machine.contents.record?.document.spec.holderIdentity).toBe('');
+  const granted = await stage.settled(q.hold('a', TRY));
+  expect([refused.story, granted.story]).toEqual([['busy'], ['granted']]);
+});
+
+test('one try starts the pause after a restart, and a later one finds it over', async () => {
+  const { stage, machine, p, q } = stageWithStore(15);
+  (await stage.settled(p.hold('a', TRY))).connection.close();
+  await stage.pass(60_000);
+  machine.run = 'another';
+  const refused = q.hold('a', TRY);
+  await stage.pass(16_000);
+  const granted = await stage.settled(p.hold('a', TRY));
+  expect([refused.story, granted.story]).toEqual([['unavailable'], ['granted']]);
+});
+
+test('a request with no limit waits through the pause, and an observer follows the key', async () => {
+  const { stage, machine, p, q } = stageWithStore(15);
+  const old = await stage.settled(p.hold('a', { key: 'k' }));
+  const seen: string[] = [];
+  const observing = p.engine.observe({ ...LOCK, key: 'k' }, ({ holders }, stale) =>
+    seen.push(stale ? 'stale' : (holders[0]?.identity ?? 'free')),
+  );
+  await stage.outcome(observing);
+  machine.contents = new Machine('').contents;
+  const next = q.hold('a', { key: 'k' });
+  await stage.pass(14_000);
+  expect([old.story, next.story]).toEqual([['granted', 'lost removed'], ['waiting']]);
+  await stage.pass(20_000);
+  expect(next.story).toEqual(['waiting', 'granted']);
+  expect([seen[0], seen[1], seen.at(-1)]).toEqual(['p', 'stale', 'q']);
+});

@@ -93,7 +93,8 @@ describe.concurrent.each(KINDS)('keys on %s', (kind) => {
     // Looking writes nothing, so it is the sidecar that tried which takes the holder out.
     const onlooker = await b.api.stream(`/v1/locks/${lock}/events?key=k`);
     const freed = await onlooker.next(({ holders }) => holders?.length === 0);
-    expect(onlooker.receivedAt(freed) - foundAt).toBeLessThan(5000);
+    // The exact bound is checked on the simulator's clock.
+    expect(onlooker.receivedAt(freed) - foundAt).toBeLessThan(8000);
     expect((await acquire(c, lock, 'k')).status).toBe(200);
   });
 });

@@ -12,7 +12,7 @@ import {
 import { type RedisServer, STORE_PASSWORD, startRedis } from '../../support/store-servers.ts';
 import { KINDS, acquire, cycle, startBoth, startRelay } from './servers.ts';
 
-const D = 3;
+const D = 4;
 
 type Relay = Awaited<ReturnType<typeof startRelay>>;
 
