@@ -274,7 +274,7 @@ export class Claim {
     const { durationMs } = holder;
     const leftMs = (since: number): number => since + windowMs(durationMs) - now;
     if (leftMs(governor.vouchedAt) < startingWindowMs(durationMs) / 2) return;
-    const sentAt = this.#sentAt.get(holder.beat) ?? -Infinity;
+    const sentAt = this.#sentAtOf(holder);
     if (leftMs(sentAt) < startingWindowMs(durationMs) || !record.spec.holderIdentity) {
       this.renewAt = -Infinity;
       return;
@@ -305,7 +305,7 @@ export class Claim {
 
   #extend(record: LockRecord, holder: Holder, governor: Governor): void {
     const before = this.deadline;
-    const sentAt = this.#sentAt.get(holder.beat) ?? -Infinity;
+    const sentAt = this.#sentAtOf(holder);
     const since = Math.min(sentAt, governor.vouchedAt);
     this.deadline = Math.max(before, since + windowMs(this.durationMs));
     if (holder.beat !== this.#seenBeat) {
@@ -315,6 +315,11 @@ export class Claim {
     // client-go takes a Lease with no holderIdentity at once, so it is put back at once.
     if (!record.spec.holderIdentity) this.renewAt = -Infinity;
     if (this.deadline > before) this.#tell({ type: before === -Infinity ? 'granted' : 'renewed' });
+  }
+
+  /** When the write that carried the beat in this copy was sent. */
+  #sentAtOf(holder: Holder): number {
+    return this.#sentAt.get(holder.beat) ?? -Infinity;
   }
 
   #lose(reason: Reason): void {

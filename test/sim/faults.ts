@@ -142,6 +142,7 @@ export class Storm {
       const stop = leases.subscribe({ name }, (copy) => {
         if (copy.kind === 'present') return;
         stop();
+        this.#world.windows.lockIsGone(name);
         const again = { ...policy, keys, suspend: false };
         timeline.after(dice.pick([0, ms]), () => this.#declare(name, again));
       });

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { DEFAULT_POLICY } from '../../src/lock/policy.ts';
 import { Storm } from './faults.ts';
 import { Timeline } from './world/timeline.ts';
 import { World } from './world/world.ts';
@@ -11,9 +12,10 @@ const SETTLE_MS = 10_000;
  * work that began in the storm, a grace period, a dead holder that is seen late, a deletion, and
  * for each entry that was left behind its grace and its lock delay.
  */
-function stallLimitMs({ plan, history }: World): number {
+function stallLimitMs({ plan, history, timeline }: World): number {
   const delayMs = 1000 * (plan.policy?.lockDelaySeconds ?? 0);
   let limitMs = SETTLE_MS + 3 * plan.unitMs + 2 * plan.longestMs + delayMs;
+  if (timeline.counts.has('fault: stream cut')) limitMs += 1000 * DEFAULT_POLICY.yieldGraceSeconds;
   for (const { now } of history.records.values()) {
     for (const { graceMs } of [...now.holders, ...now.waiters]) limitMs += graceMs + delayMs;
   }

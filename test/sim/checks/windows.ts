@@ -101,6 +101,16 @@ export class Windows {
     }
   }
 
+  /** When a lock has gone, nobody still acts on it or on any of its keys. */
+  lockIsGone(name: string): void {
+    for (const [id, stakes] of this.#stakes) {
+      const acting = stakes.find(({ belief }) => belief.endsAt > this.#timeline.now);
+      if (acting && id.split('/')[0] === name) {
+        this.#timeline.fail('deletion', `${acting.belief.asking.label} outlasts the lock of ${id}`);
+      }
+    }
+  }
+
   giveUp(belief: Belief, released: boolean): void {
     belief.gaveUpAt = Math.min(belief.gaveUpAt, this.#timeline.now);
     belief.released ||= released;
