@@ -1,10 +1,12 @@
-import { LEASE_DURATION_SECONDS } from '../protocol/limits.ts';
+import { LEASE_DURATION_SECONDS, LIMITS } from '../protocol/limits.ts';
 import { ANNOTATION } from '../protocol/names.ts';
 import { ORDERS, PREEMPTION_POLICIES, type Policy } from '../protocol/wire.ts';
+import { RECORD_LIMITS } from './record.ts';
 import {
   type Shape,
   atLeast,
   expectShape,
+  integerIn,
   isBoolean,
   isObject,
   isText,
@@ -23,13 +25,14 @@ export const DEFAULT_POLICY: Policy = {
   suspend: false,
 };
 
+/** What goes into an entry is bounded, so that no policy leads to a state that can't be read. */
 const POLICY: Shape = {
-  leaseDurationSeconds: atLeast(LEASE_DURATION_SECONDS.min),
-  permits: atLeast(1),
+  leaseDurationSeconds: integerIn(LEASE_DURATION_SECONDS.min, LIMITS.seconds),
+  permits: integerIn(1, RECORD_LIMITS.holders),
   order: oneOf(ORDERS),
   preemptionPolicy: oneOf(PREEMPTION_POLICIES),
   yieldGraceSeconds: atLeast(0),
-  lockDelaySeconds: atLeast(0),
+  lockDelaySeconds: integerIn(0, LIMITS.seconds),
   suspend: isBoolean,
   maxHoldSeconds: optional(atLeast(1)),
   keys: optional((keys) => isObject(keys) && isText(keys.store)),

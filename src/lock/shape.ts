@@ -17,6 +17,10 @@ export function atLeast(min: number): Check {
   return (value) => typeof value === 'number' && value >= min && value <= Number.MAX_SAFE_INTEGER;
 }
 
+export function integerIn(min: number, max: number): Check {
+  return (value) => typeof value === 'number' && isInteger(value) && value >= min && value <= max;
+}
+
 export function oneOf(values: readonly unknown[]): Check {
   return (value) => values.includes(value);
 }

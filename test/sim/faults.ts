@@ -25,7 +25,7 @@ export class Storm {
     if (plan.clientGo) this.actors.push(new ClientGo(world));
 
     const kinds = Object.keys(this.faults).filter(() => dice.chance(0.3));
-    for (let count = kinds.length > 0 ? dice.pick([2, 5, 10]) : 0; count > 0; count--) {
+    for (let count = kinds.length > 0 ? dice.pick([2, 4, 8]) : 0; count > 0; count--) {
       const kind = dice.pick(kinds);
       timeline.after(dice.between(0, plan.stormMs), () => this.#strike(kind));
     }
@@ -73,6 +73,14 @@ export class Storm {
     'bad network for all': (_victim, ms) => {
       for (const actor of this.actors) this.faults['bad network']!(actor, ms);
     },
+    'keys in reach, their lock not': (victim, ms) => {
+      const { timeline, plan } = this.#world;
+      const until = timeline.now + ms;
+      if (!plan.policy?.keys) return false;
+      victim.links[0]!.mishap = (_verb, { key }) =>
+        timeline.now < until && key === undefined ? 'lost request' : undefined;
+      return this.#silence(victim, ms);
+    },
     // A sidecar's never thaws: the engine has to find that out by itself.
     'frozen watch': (victim, ms) => this.#silence(victim, victim instanceof Pod ? Infinity : ms),
     'expired watch': (victim, ms) => this.#silence(victim, ms / 4),
@@ -89,6 +97,10 @@ export class Storm {
       this.#world.timeline.after(ms / 2, () => this.#restart(victim));
     },
     'restart of everyone': (_victim, ms) => {
+      const { history, timeline } = this.#world;
+      if (history.records.values().some(({ now }) => now.holders.some((held) => held.tombstone))) {
+        timeline.count('outcome: a lock delay outlasted everyone');
+      }
       for (const actor of this.actors) if (actor.host.alive) this.faults.crash!(actor, ms / 4);
     },
     'wall-clock jump': ({ host }) => {
@@ -131,12 +143,14 @@ export class Storm {
       const { server, address, now } = record;
       return now.copy.kind === 'present' && server.remove(address, now.copy, ADMIN);
     },
-    'deletion of a lock': (_victim, ms) => {
+    'deletion of a lock': (victim, ms) => {
       const { dice, plan, leases, timeline } = this.#world;
       const name = dice.pick(plan.locks);
       const policy = this.#policies.get(name);
       if (!policy || !plan.operator) return false;
       this.#policies.delete(name);
+      if (dice.chance(0.5))
+        this.faults['keys in reach, their lock not']!(victim, plan.stormMs - timeline.now);
       leases.markDeleting({ name });
       const keys = policy.keys && { store: dice.pick(['kubernetes', 'outside']) };
       const stop = leases.subscribe({ name }, (copy) => {

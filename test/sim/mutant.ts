@@ -12,7 +12,9 @@ registerHooks({
   load(url, context, next) {
     const loaded = next(url, context);
     if (url !== target) return loaded;
-    const parts = Buffer.from(loaded.source as Uint8Array).toString().split(from);
+    const parts = Buffer.from(loaded.source as Uint8Array)
+      .toString()
+      .split(from);
     applied = parts.length === 2;
     return { ...loaded, source: parts.join(to) };
   },

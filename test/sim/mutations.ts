@@ -79,8 +79,8 @@ export const MUTATIONS: readonly Mutation[] = [
   {
     name: 'busy from a cached copy',
     file: 'engine/inquiries.ts',
-    from: " && call > afterCall && ",
-    to: " && ",
+    from: ' && call > afterCall && ',
+    to: ' && ',
     caughtBy: ['honesty'],
   },
   {

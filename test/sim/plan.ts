@@ -62,12 +62,12 @@ export function drawPlan(dice: Dice): Plan {
   ) as Record<Habit, number>;
   odds.key = policy?.keys ? dice.pick([0.5, 1]) : 0;
   if (clientGo) odds.shared = 0;
-  const identities = ['p', 'q', 'r', 's'].slice(0, dice.pick([2, 3, 3, 4]));
+  const identities = ['p', 'q', 'r', 's'].slice(0, dice.pick([2, 2, 2, 3, 3, 4]));
   if (dice.chance(0.1)) identities[1] = 'p';
   return {
     unitMs: 1000 * seconds,
     longestMs: 2000 * seconds,
-    stormMs: 1000 * seconds * dice.pick([3, 5]),
+    stormMs: 1000 * seconds * dice.pick([2, 3, 4]),
     latencyMs: dice.pick([2, 4, 16]),
     identities,
     locks: odds.set > 0 ? ['a', 'b'] : ['a'],

@@ -7,9 +7,9 @@ import { Errand } from './errand.ts';
 import type { Pod } from './pod.ts';
 
 /** So that an app in a tight loop doesn't make its seed expensive. */
-const MAX_ERRANDS = 8;
+const MAX_ERRANDS = 5;
 
-/** Uses the API at random while the faults go on. Then it must be granted once more. */
+/** Uses the API at random while the faults go on. Then a pod's first app must be granted once more. */
 export class App {
   readonly pod: Pod;
   readonly name: string;
@@ -18,11 +18,13 @@ export class App {
   done = false;
   /** One change of data at a time, so that each that lands is seen in the record. */
   writing = false;
+  readonly #isFirst: boolean;
   #errands = 0;
 
   constructor(pod: Pod, index: number) {
     const { dice, plan } = pod.world;
     this.pod = pod;
+    this.#isFirst = index === 0;
     this.name = `${pod.host.name}${'abc'[index]}`;
     this.priority = dice.pick([0, 0, 1, 2]);
     this.hasty = dice.chance(plan.odds.haste);
@@ -70,6 +72,8 @@ export class App {
   #next(): void {
     const { world, host } = this.pod;
     const { dice, plan, calm, timeline } = world;
+    this.done = calm && !this.#isFirst;
+    if (this.done) return;
     if (!calm && this.#errands >= MAX_ERRANDS) {
       host.after(plan.stormMs - timeline.now + 1, () => this.#next());
       return;
@@ -78,7 +82,8 @@ export class App {
       this.done = calm && granted;
       if (this.done) return;
       const restMs = this.hasty && granted ? 0 : dice.between(0, plan.unitMs / 2);
-      host.after(restMs, () => this.#next());
+      if (granted && dice.chance(0.2)) this.#next();
+      else host.after(restMs, () => this.#next());
     };
     const name = dice.pick(plan.locks);
     if (!calm && dice.chance(plan.odds.election)) {

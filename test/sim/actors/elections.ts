@@ -14,15 +14,18 @@ function candidate(app: App, name: string) {
   return { asking, terms, stayMs: dice.between(0.2, 3) * plan.unitMs };
 }
 
-/** A candidate with an open stream, which now and then resigns and queues again. */
+/** A candidate with an open stream, which now and then resigns, or comes back on another stream. */
 export function campaign(app: App, name: string, then: () => void): void {
   const { engine, host, world } = app.pod;
   const { timeline, dice, plan } = world;
   const { asking, terms, stayMs } = candidate(app, name);
-  const waitSeconds = dice.chance(0.2) ? dice.between(0, plan.unitMs / 1000) : undefined;
-  const sentAt = host.now();
+  const { label } = asking;
+  const seconds = () => dice.between(0.05, plan.unitMs / 1000);
+  const waitSeconds = dice.chance(0.2) ? seconds() : undefined;
+  const ttlSeconds = dice.chance(plan.odds.ttl) ? 0.5 + seconds() : undefined;
   let connection: Connection | undefined;
   let holding: Holding | undefined;
+  let streams = 0;
   let open = true;
   const finish = () => {
     if (open) then();
@@ -33,30 +36,46 @@ export function campaign(app: App, name: string, then: () => void): void {
     held.giveUp('release');
     engine.release(held.id).catch(() => undefined);
   };
-  const listener = (event: RequestEvent, last: boolean) => {
-    if (!open)
-      timeline.fail('honesty', `${asking.label} heard ${event.event} after its last event`);
+  const hear = (event: RequestEvent, sentAt: number) => {
+    if (!open) timeline.fail('honesty', `${label} heard ${event.event} after its last event`);
     if (holding) {
       const held = holding;
       if (event.event === 'lost' || event.event === 'released') holding = undefined;
       held.hear(event, sentAt);
     } else if (event.event === 'granted') {
-      const held = (holding = new Holding(app.pod, asking, event));
+      const held = (holding = new Holding(app.pod, asking, event, ttlSeconds));
       held.believe(event, sentAt);
       timeline.count('outcome: elected');
       if (dice.chance(0.4)) host.after(app.workMs(), () => resign(held));
     } else if (event.event === 'refused') {
       world.answers.refused(asking, event.error);
     }
-    if (last) finish();
   };
-  app.attempt(() => {
-    const campaigner = { kind: 'stream', receivedAt: sentAt, listener } as const;
-    connection = engine.elections.campaign(name, { ...terms, waitSeconds }, campaigner);
-  }, finish);
+  const connect = () => {
+    // The question ends a hold whose time is up, so that the old stream hears of it.
+    engine.elections.leads(name);
+    if (!open || app.pod.causes.has('shutdown')) return finish();
+    const stream = ++streams;
+    const receivedAt = host.now();
+    const listener = (event: RequestEvent, last: boolean) => {
+      if (stream !== streams) return;
+      hear(event, receivedAt);
+      if (last) finish();
+    };
+    const old = connection;
+    const all = { ...terms, waitSeconds, ttlSeconds, requestId: label };
+    app.attempt(() => {
+      connection = engine.elections.campaign(name, all, { kind: 'stream', receivedAt, listener });
+    }, finish);
+    old?.close();
+  };
+  connect();
+  if (dice.chance(plan.odds.requestId)) {
+    host.after(dice.between(0, stayMs), () => app.pod.causes.has('shutdown') || connect());
+  }
   host.after(stayMs, () => {
     if (!open) return;
-    timeline.trace?.(asking.label, 'closes its campaign');
+    timeline.trace?.(label, 'closes its campaign');
     holding?.giveUp('close');
     finish();
     connection?.close();
@@ -116,8 +135,10 @@ export function observe(app: App, target: Target, then: () => void): void {
   const asking = app.asking([target], { plain: false });
   const answered = answers.expect(host, `the observer ${asking.label}`);
   let seenFrom = 0;
-  const listener = ({ data }: LockInfo) => {
-    const text = JSON.stringify(data);
+  let newest: LockInfo;
+  const listener = (info: LockInfo) => {
+    newest = info;
+    const text = JSON.stringify(info.data);
     if (text === '{}') return;
     const life = history.of(target).flatMap((record) => record.data.get(text) ?? [])[0];
     if (!life || life.from < seenFrom) timeline.fail('data', `${asking.label} saw ${text} late`);
@@ -127,7 +148,11 @@ export function observe(app: App, target: Target, then: () => void): void {
   void engine
     .observe(target, listener)
     .then(
-      (stop) => host.after(dice.between(0, plan.unitMs), () => (stop(), then())),
+      (stop) =>
+        host.after(
+          dice.between(0, plan.unitMs),
+          () => (answers.isCurrent(asking, newest), stop(), then()),
+        ),
       (error: LockError) => (answers.refused(asking, error), then()),
     )
     .finally(answered);

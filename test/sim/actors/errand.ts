@@ -124,6 +124,7 @@ export class Errand {
       world.timeline.count('outcome: waiting');
       const recordedAt = event.recorded ? world.timeline.now : Infinity;
       this.#asking.recordedAt = Math.min(this.#asking.recordedAt, recordedAt);
+      if (this.#asking.plain && event.recorded) this.#checkProgress();
     } else if (event.event === 'refused') {
       world.timeline.trace?.(this.#asking.label, `refused: ${event.error.message}`);
       world.answers.refused(this.#asking, event.error);
@@ -131,6 +132,13 @@ export class Errand {
     } else {
       world.timeline.fail('honesty', `${this.#asking.label} waits, and heard ${event.event}`);
     }
+  }
+
+  #checkProgress(): void {
+    const { host, world } = this.#app.pod;
+    if (this.#over || this.#holding || host.troubled) return;
+    world.answers.waitsForTheLiving(this.#asking);
+    host.after(world.plan.unitMs / 2, () => this.#checkProgress());
   }
 
   /** Now and then from inside the listener, as a program that embeds the engine may. */

@@ -73,7 +73,7 @@ export class Operator {
 
   /** Resolves to when to look again. */
   async #act(view: View, copy: Present, stored: LockRecord): Promise<number> {
-    const { dice, timeline, plan } = this.#world;
+    const { dice, timeline, history } = this.#world;
     const { address, sightings } = view;
     const now = this.host.now();
     const expired = sightings.expired(now);
@@ -96,7 +96,8 @@ export class Operator {
 
     let removeAt = Infinity;
     if (view.deletingSince !== undefined) {
-      removeAt = view.deletingSince + (stored.policy.keys ? plan.longestMs : 0);
+      const seconds = history.policies(address, 0).map((policy) => policy.leaseDurationSeconds);
+      removeAt = view.deletingSince + (stored.policy.keys ? 1000 * Math.max(...seconds) : 0);
     } else if (!stored.declared && isIdle(stored)) {
       if (BigInt(stored.state.lastToken) <= copy.version) {
         removeAt = view.changedAt + this.#collectAfterMs;

@@ -43,7 +43,10 @@ export class Pod {
       identity,
       leaseDurationMs: dice.chance(0.85) ? plan.unitMs : plan.longestMs,
     });
-    this.apps = Array.from({ length: dice.pick([1, 1, 2, 3]) }, (_, index) => new App(this, index));
+    this.apps = Array.from(
+      { length: dice.pick([1, 1, 1, 2, 3]) },
+      (_, index) => new App(this, index),
+    );
   }
 
   setHealthy(healthy: boolean): void {

@@ -1,6 +1,6 @@
 import type { Address } from '../../../src/engine/store.ts';
 import type { LockError } from '../../../src/protocol/errors.ts';
-import type { Data, HoldInfo, Reason } from '../../../src/protocol/wire.ts';
+import type { Data, HoldInfo, LockInfo, Reason } from '../../../src/protocol/wire.ts';
 import { type Host, MAX_RATE } from '../world/host.ts';
 import type { Timeline } from '../world/timeline.ts';
 import type { History } from './history.ts';
@@ -99,6 +99,38 @@ export class Answers {
   dataLanded({ stakes, asking }: Belief, value: string): void {
     const landed = stakes[0]!.grant!.record.data.keys().some((text) => text.includes(`"${value}"`));
     if (!landed) this.#timeline.fail('data', `${asking.label} was told that ${value} is written`);
+  }
+
+  /** To an undisturbed waiter, a dead holder costs one lease duration, and a dead waiter its grace. */
+  waitsForTheLiving({ host, label, targets, recordedAt }: Asking): void {
+    if (host.troubled || this.#history.torn.size > 0) return;
+    for (const { now, beatAt, address } of this.#history.of(targets[0]!)) {
+      if (!now.waiters.some(({ value }) => value === label)) continue;
+      for (const { id, value, token, durationMs, graceMs, tombstone } of now.holders) {
+        const promotedAt = tombstone ? 0 : this.#history.grant(address, token)!.at;
+        const dueAt = Math.max(
+          Math.max(recordedAt, beatAt.get(id)!) + durationMs,
+          Math.max(recordedAt, promotedAt) + graceMs,
+        );
+        if (this.#timeline.now > dueAt + PROMPT_MS) {
+          this.#timeline.fail('progress', `${label} still waits for ${value ?? 'a lock delay'}`);
+        }
+      }
+    }
+  }
+
+  /** An undisturbed observer has heard of all but the newest change. */
+  isCurrent({ host, label, targets }: Asking, info: LockInfo): void {
+    if (host.troubled || this.#history.deleted.size > 0) return;
+    for (const { now, changedAt } of this.#history.of(targets[0]!)) {
+      const present = now.holders.length + now.waiters.length + (now.foreign ? 1 : 0);
+      const same =
+        JSON.stringify(info.data) === now.data &&
+        info.holders.length + info.waiters.length === present;
+      if (!same && changedAt < this.#timeline.now - 100) {
+        this.#timeline.fail('events', `${label} missed a change`);
+      }
+    }
   }
 
   /** A request that has ended, by `endsAt`, leaves nothing held. */

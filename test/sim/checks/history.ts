@@ -30,6 +30,9 @@ export class RecordHistory {
   now: Snapshot = snapshot({ kind: 'absent', version: 0n });
   lastToken = 0n;
   lastTakenAt = -Infinity;
+  changedAt = 0;
+  /** When each entry's beat last changed. */
+  readonly beatAt = new Map<string, number>();
   /** When each value of the data was first and last current. */
   readonly data = new Map([['{}', { from: 0, until: Infinity }]]);
 
@@ -96,6 +99,7 @@ export class History {
     this.records.set(id, record);
     this.snapshots.set(copy, after);
     record.now = after;
+    record.changedAt = timeline.now;
     timeline.trace?.(author.name, `=> ${addressId(address)} ${describe(after)}`);
 
     if (isTaken(before)) record.lastTakenAt = timeline.now;
@@ -108,9 +112,19 @@ export class History {
     if (address.key === undefined && (author.kind === 'admin' || copy.kind === 'absent')) {
       this.#notePolicy(address.name, after.policy ?? DEFAULT_POLICY);
     }
-    const remains = new Set([...after.holders, ...after.waiters].map((entry) => entry.id));
-    for (const entry of [...before.holders, ...before.waiters]) {
-      if (!remains.has(entry.id)) this.displaced.add(entry.value);
+    const [were, are] = [before, after].map(({ holders, waiters }) => [...holders, ...waiters]);
+    for (const { id, value } of were!) {
+      if (!are!.some((entry) => entry.id === id)) this.displaced.add(value);
+    }
+    for (const { id, beat } of are!) {
+      if (!were!.some((old) => old.id === id && old.beat === beat))
+        record.beatAt.set(id, timeline.now);
+    }
+
+    if (
+      after.holders.some(({ id, tombstone }) => tombstone && record.beatAt.get(id) === timeline.now)
+    ) {
+      timeline.count('outcome: a lock delay');
     }
 
     const granted = after.holders.filter(

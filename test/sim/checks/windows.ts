@@ -72,6 +72,7 @@ export class Windows {
       const stake = { belief, id, mode: modeOf(target), grant, holder };
       const earlier = this.#stakes.get(id) ?? [];
       for (const other of earlier) {
+        if (other.holder === holder) this.#timeline.count('outcome: re-entry');
         if (!grant || !other.grant || other.holder === holder) continue;
         if (grant.record !== other.grant.record || this.#excused(stake, other)) continue;
         this.#checkFencing(stake, other);
@@ -104,7 +105,11 @@ export class Windows {
   /** When a lock has gone, nobody still acts on it or on any of its keys. */
   lockIsGone(name: string): void {
     for (const [id, stakes] of this.#stakes) {
-      const acting = stakes.find(({ belief }) => belief.endsAt > this.#timeline.now);
+      const acting = stakes.find(
+        ({ belief, grant }) =>
+          belief.endsAt > this.#timeline.now &&
+          (id !== name || !this.#history.torn.has(grant?.uid)),
+      );
       if (acting && id.split('/')[0] === name) {
         this.#timeline.fail('deletion', `${acting.belief.asking.label} outlasts the lock of ${id}`);
       }
