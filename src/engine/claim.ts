@@ -42,6 +42,12 @@ export interface PendingPatch {
 /** More attempts than this don't fit in a window. Forgetting one only costs a renewal. */
 const REMEMBERED_BEATS = 64;
 
+/**
+ * After so many beats that came back too late to start on, it goes to the back of the queue. Its
+ * renewals keep rule 2 away, so one slow sidecar could otherwise block the lock for all.
+ */
+const LATE_STARTS = 3;
+
 /** One entry of this participant in one record, from asking until it is taken out. */
 export class Claim {
   readonly spec: ClaimSpec;
@@ -55,6 +61,8 @@ export class Claim {
   mayQueue = true;
   /** The last record had its entry. */
   recorded = false;
+  /** Where it stands in the queue, and comes back to if its entry is taken out. */
+  place: Pick<Entry, 'ticket' | 'requestTime'> | undefined;
   announced = false;
   token = '';
   data: Data = {};
@@ -75,8 +83,8 @@ export class Claim {
   readonly #awaitingFreedom: (() => void)[] = [];
   readonly #sentAt = new Map<number, number>();
   #beat = 0;
+  #lateStarts = 0;
   #seenBeat = 0;
-  #place: Pick<Entry, 'ticket' | 'requestTime'> | undefined;
   #graceMs = FIRST_GRACE_MS;
   #yieldGraceMs = 0;
   #maxHoldMs = Infinity;
@@ -153,7 +161,7 @@ export class Claim {
     const { mode, priority, value } = this.spec;
     const durationMs = Math.round(1000 * record.policy.leaseDurationSeconds);
     const graceMs = Math.min(this.#graceMs, durationMs);
-    const who = { id: this.entryId, identity, incarnation, pod, ...this.#place };
+    const who = { id: this.entryId, identity, incarnation, pod, ...this.place };
     return { ...who, beat: this.nextBeat, durationMs, graceMs, mode, priority, value };
   }
 
@@ -258,7 +266,7 @@ export class Claim {
   }
 
   #track(entry: Entry | undefined): void {
-    if (entry) this.#place = { ticket: entry.ticket, requestTime: entry.requestTime };
+    if (entry) this.place = { ticket: entry.ticket, requestTime: entry.requestTime };
     // It was taken for dead, so it comes back with more time to answer.
     else if (this.recorded && this.mayQueue) this.#graceMs *= 2;
     this.recorded = entry !== undefined;
@@ -266,9 +274,7 @@ export class Claim {
 
   #start(record: LockRecord, holder: Holder, governor: Governor, now: number): void {
     if (record.foreign || record.deleting) {
-      // Under a new id, so that a write which takes this entry out can never undercut a grant.
-      this.entryId = this.#context.random.id();
-      this.recorded = false;
+      this.#requeue();
       return;
     }
     const { durationMs } = holder;
@@ -276,7 +282,14 @@ export class Claim {
     if (leftMs(governor.vouchedAt) < startingWindowMs(durationMs) / 2) return;
     const sentAt = this.#sentAtOf(holder);
     if (leftMs(sentAt) < startingWindowMs(durationMs) || !record.spec.holderIdentity) {
-      this.renewAt = -Infinity;
+      if (holder.beat !== this.#seenBeat) this.#lateStarts += 1;
+      this.#seenBeat = holder.beat;
+      if (this.#lateStarts > LATE_STARTS && record.state.waiters.length > 0) {
+        this.place = undefined;
+        this.#requeue();
+      } else {
+        this.renewAt = -Infinity;
+      }
       return;
     }
     this.phase = 'held';
@@ -285,7 +298,15 @@ export class Claim {
     this.grantedAt = now;
     this.#epoch = governor.epoch;
     this.data = record.data;
+    this.#seenBeat = 0;
     this.#extend(record, holder, governor);
+  }
+
+  /** Under a new id, so that a write which takes the old entry out can never undercut a grant. */
+  #requeue(): void {
+    this.entryId = this.#context.random.id();
+    this.recorded = false;
+    this.#lateStarts = 0;
   }
 
   #carryOn(

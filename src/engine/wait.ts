@@ -2,7 +2,7 @@ import { LockError } from '../protocol/errors.ts';
 import type { Queued } from '../protocol/wire.ts';
 import { Alarm } from './alarm.ts';
 import { type Ask, type Target, inLockingOrder, modeOf } from './ask.ts';
-import type { ClaimUser } from './claim.ts';
+import type { Claim, ClaimUser } from './claim.ts';
 import type { Context } from './context.ts';
 import type { Member, Owners } from './owners.ts';
 import { Pause } from './pin.ts';
@@ -35,6 +35,8 @@ export class Wait {
   readonly #targets: Target[];
   readonly #verdicts = new Set<Refuse>();
   readonly #reopen: Alarm;
+  /** Kept when it starts over, or a set that must often give way would never reach the front. */
+  readonly #places = new Map<Target | undefined, Claim['place']>();
   #gathered: Member[] = [];
   #current: Member | undefined;
   /** Tells the answer to the latest `open` from those to earlier ones. */
@@ -123,7 +125,10 @@ export class Wait {
     const { priority = 0, value, graceless = false } = this.#ask;
     const { name, key } = target;
     const spec = { name, key, mode: modeOf(target), priority, value, graceless };
-    this.#current = { session, claim: session.claim(spec, this.#mayQueue, this.#user) };
+    const claim = session.claim(spec, this.#mayQueue, this.#user);
+    claim.place = this.#places.get(target);
+    this.#places.delete(target);
+    this.#current = { session, claim };
     for (const refuse of this.#verdicts) this.#submit(refuse);
   }
 
@@ -162,6 +167,8 @@ export class Wait {
   }
 
   #startOver(): void {
+    const waited = this.#current?.claim.place;
+    if (waited) this.#places.set(this.#targets[this.#gathered.length], waited);
     this.#dropAll();
     this.advance();
   }

@@ -8,8 +8,10 @@ function preempted(record: LockRecord): Holder[] {
   const { policy } = record;
   if (policy.order !== 'Priority' || policy.preemptionPolicy === 'Never') return [];
   if (!mayGrant(record)) return [];
-  // Tombstones leave by themselves, so nobody is asked to make up for them.
-  const holders = record.state.holders.filter((holder) => !holder.tombstone);
+  // Tombstones and revoked holders leave anyway, so nobody is asked to make up for them.
+  const holders = record.state.holders.filter(
+    ({ tombstone, token }) => !tombstone && !record.revokedTokens.includes(token),
+  );
   holders.sort((a, b) => a.priority - b.priority || b.ticket - a.ticket);
   const admitted: Entry[] = [];
   let leaving = 0;

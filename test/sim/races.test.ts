@@ -143,3 +143,21 @@ test('a hold that was paused past its limit is first heard of as yielding', asyn
   await stage.pass(2000);
   expect(p.engine.hold(held.grant.id).lend(p.host.now())).toMatchObject({ yieldRequested: true });
 });
+
+test('a waiter whose calls are too slow ever to start its hold lets the others pass', async () => {
+  stage.server.declare('a', { leaseDurationSeconds: 2 });
+  const held = await stage.settled(p.hold());
+  const slow = await stage.settled(q.hold());
+  const next = await stage.settled(stage.sidecar('r').hold());
+  await stage.pass(1000);
+  const write = q.link.write.bind(q.link);
+  q.link.write = (...call) =>
+    new Promise((resolve) => q.host.after(800, () => resolve(write(...call))));
+  held.connection.close();
+  await stage.pass(10_000, () => next.grant);
+  expect([slow.story, next.story]).toEqual([['waiting'], ['waiting', 'granted']]);
+  q.link.write = write;
+  next.connection.close();
+  await stage.pass(3000);
+  expect(slow.story).toEqual(['waiting', 'granted']);
+});
