@@ -15,8 +15,6 @@ async function redis(settings?: ServerSettings) {
   const dump = join(server.directory, 'dump.rdb');
   const record = (key: string) => server.command('KEYS', `leasehold:*:${digest(key)}`);
   return Object.assign(server, {
-    /** The URL of another, empty database of the server. */
-    database: async (number: number) => `${server.url}/${number}`,
     empty: () => server.command('FLUSHALL'),
     /** Stops it, and starts it with all its data. */
     async restart(meanwhile: () => Promise<void>) {
@@ -51,11 +49,7 @@ async function postgres(settings?: ServerSettings) {
   const update = (key: string, change: string, condition = 'true') =>
     query(`UPDATE leasehold_keys SET ${change} WHERE key = $1 AND ${condition}`, [digest(key)]);
   return Object.assign(server, {
-    async database(number: number) {
-      await query(`CREATE DATABASE other${number}`);
-      return server.url.replace(/postgres$/, `other${number}`);
-    },
-    empty: () => query('DROP TABLE leasehold_keys, leasehold_spaces, leasehold_format'),
+    empty: () => query('DROP TABLE IF EXISTS leasehold_spaces, leasehold_keys, leasehold_format'),
     async restart(meanwhile: () => Promise<void>) {
       await server.stop();
       await meanwhile().finally(() => server.start());
