@@ -10,10 +10,10 @@ const SHELL = '/bin/sh';
 /**
  * Node can make a process group only by making a session, which has no /dev/tty, and so no
  * password prompts. A shell with job control makes a group, lends it the terminal, and takes the
- * terminal back. For that it must outlive the job: without the trap, dash would die of the job's
- * Ctrl-C, and without the `exit`, a shell may replace itself with the job.
+ * terminal back. The traps are for a job that dies of Ctrl-C: dash would die too, before it has
+ * taken the terminal back, and bash would skip the rest of the line and exit with 1.
  */
-const LENDER = `trap : INT; set -m; ${SHELL} -c "$0" leasehold "$@"; exit $?`;
+const LENDER = `trap : INT; trap 'exit 130' EXIT; set -m; ${SHELL} -c "$0" leasehold "$@"; trap "exit $?" EXIT`;
 
 /** Tells its pid, and waits to be guarded. Ctrl-Z would leave the lock to a command at rest. */
 const GATE = `trap '' TSTP; echo $$ >&3 && read -r _ <&3 && exec "$@" 3>&-`;

@@ -14,6 +14,7 @@ import {
   startSidecar,
   temporaryDirectory,
 } from '../../support/index.ts';
+import { revoke } from './fixtures.ts';
 
 let ns: Namespace;
 let sidecar: Sidecar;
@@ -29,9 +30,6 @@ async function aborted(signal: AbortSignal) {
   if (!signal.aborted) await once(signal, 'abort');
   return signal.reason;
 }
-
-const revoke = (name: string, token: string) =>
-  ns.patch('leases', name, { metadata: { annotations: { 'leasehold.dev/revoke': token } } });
 
 const holdersOf = async (name: string) => (await client.state(name)).holders;
 
@@ -108,7 +106,7 @@ describe.concurrent('locks', () => {
 describe.concurrent('the signal', () => {
   test('it fires on yield, with time left to save data', async () => {
     await client.withLock('yielding', async ({ token, signal, ended, setData }) => {
-      await revoke('yielding', token);
+      await revoke(ns, 'yielding', token);
       expect(await aborted(signal)).toMatchObject({ code: 'yield', reason: 'revoked' });
       expect(await setData({ offset: '7' })).toEqual({ offset: '7' });
       expect(ended.aborted).toBe(false);

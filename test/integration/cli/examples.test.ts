@@ -1,9 +1,7 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { listProcesses } from '../../../src/cli/run/process-tree.ts';
 import { clientApp } from '../../support/client-app.ts';
 import {
-  type Child,
   type Namespace,
   ROOT,
   type Sidecar,
@@ -15,6 +13,7 @@ import {
   temporaryDirectory,
 } from '../../support/index.ts';
 import { startPostgres } from '../../support/store-servers.ts';
+import { isAlive, revoke, said } from './fixtures.ts';
 
 let ns: Namespace;
 let sidecar: Sidecar;
@@ -27,12 +26,6 @@ beforeAll(async () => {
 const at = ({ api }: Sidecar) => ({
   LEASEHOLD_URL: api.address.startsWith('unix:') ? api.address : api.url,
 });
-
-const said = (child: Child, pattern: RegExp) =>
-  child.until(`said ${pattern}`, () => child.lines.find((line) => pattern.test(line)));
-
-const revoke = (name: string, token: string) =>
-  ns.patch('leases', name, { metadata: { annotations: { 'leasehold.dev/revoke': token } } });
 
 /** One that a test may freeze, with a lease short enough to wait out. */
 function expendableSidecar() {
@@ -65,7 +58,7 @@ describe.concurrent('bash', () => {
   test('a yield reaches the command as SIGTERM', async () => {
     const script = 'trap "exit 9" TERM; echo $LEASEHOLD_TOKEN; sleep 100 & wait';
     const child = startProcess(SCRIPT, ['polite', 'sh', '-c', script], { env: at(sidecar) });
-    await revoke('polite', await said(child, /^\d+$/));
+    await revoke(ns, 'polite', await said(child, /^\d+$/));
     expect(await child.exited).toMatchObject({ code: 9 });
   });
 
@@ -77,7 +70,7 @@ describe.concurrent('bash', () => {
     const next = await sidecar.api.stream('/v1/locks/frozen/hold');
     frozen.signal('SIGSTOP');
     await next.next('granted');
-    expect(listProcesses().filter(({ pid, zombie }) => pid === sleeper && !zombie)).toEqual([]);
+    expect(isAlive(sleeper)).toBe(false);
     expect(await child.exited).toMatchObject({ code: 76 });
   });
 
@@ -105,10 +98,10 @@ test.concurrent(
     await eventually(async () => (await sidecar.api.get('/v1/locks/py')).body.waiters.length === 1);
     expect(second.lines).toEqual([]);
     frozen.signal('SIGSTOP');
-    const token = (await said(second, /^working/)).split(' ').at(-1)!;
+    const token = await said(second, /^working with token (\d+)/);
     expect(first.lines.at(-1)).toBe('no longer leading');
 
-    await revoke('py', token);
+    await revoke(ns, 'py', token);
     await said(second, /^no longer leading/);
     await said(second, new RegExp(`^working with token (?!${token})`));
     expect(await second.stop()).toMatchObject({ code: 0 });

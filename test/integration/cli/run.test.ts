@@ -1,7 +1,6 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { listProcesses } from '../../../src/cli/run/process-tree.ts';
 import { startFaultProxy } from '../../support/fault-proxy.ts';
 import {
   type Child,
@@ -17,6 +16,7 @@ import {
   startSidecar,
   temporaryDirectory,
 } from '../../support/index.ts';
+import { isAlive, said } from './fixtures.ts';
 
 let ns: Namespace;
 let sidecar: Sidecar;
@@ -32,18 +32,6 @@ const cli = (args: string[], options = {} as { input?: string; env?: NodeJS.Proc
 function start(args: string[], script: string, KUBECONFIG = ns.kubeconfig) {
   return startLeasehold(['run', ...args, '--', 'sh', '-c', script], { env: { KUBECONFIG } });
 }
-
-/** The first group of the first line that matches. */
-function said(child: Child, pattern: RegExp) {
-  return child.until(`said ${pattern}`, () =>
-    child.lines
-      .map((line) => pattern.exec(line))
-      .find(Boolean)
-      ?.at(-1),
-  );
-}
-
-const isAlive = (pid: number) => listProcesses().some((it) => it.pid === pid && !it.zombie);
 
 function withPolicy(name: string, policy: object) {
   const annotations = { 'leasehold.dev/policy': JSON.stringify(policy) };
