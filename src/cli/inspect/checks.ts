@@ -36,7 +36,7 @@ const WEBHOOKS: Resource = {
   plural: 'mutatingwebhookconfigurations',
 };
 
-const INSTALL = 'helm install leasehold charts/leasehold -n leasehold --create-namespace';
+const INSTALL = 'Install the Helm chart, as docs/install.md describes';
 
 const ok = (detail: string): Finding => ({ result: 'ok', detail });
 const fail = (detail: string, fix: string): Finding => ({ result: 'fail', detail, fix });
@@ -111,7 +111,7 @@ export async function checkDefinition({ client }: Patient): Promise<Finding> {
   const reply = await client.getPath(`/apis/${group}/${version}`);
   if (reply.ok) return ok(`${plural}.${group} ${version} is served`);
   if (reply.status !== 404) return unknown(reply);
-  return fail(`${plural}.${group} is not installed, so only undeclared locks work`, INSTALL);
+  return fail(`${plural}.${group} is not installed, so only undeclared locks work`, `${INSTALL}.`);
 }
 
 /** The chart names the operator's Lease after its release, always with this ending. */

@@ -107,8 +107,8 @@ class Runner {
     });
     const outcome = await this.#turn.take();
     this.#turn = undefined;
-    const code = this.#conclude(outcome);
-    if (this.#stoppedBy || !this.#goesOnAfter(outcome)) return code;
+    if (this.#stoppedBy || !this.#goesOnAfter(outcome)) return this.#conclude(outcome);
+    if (chatty) this.#conclude(outcome);
     if (outcome.kind !== 'ran') await sleep(RETRY_MS);
     return undefined;
   }

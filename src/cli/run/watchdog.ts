@@ -11,7 +11,8 @@ import {
 } from './orders.ts';
 import { ProcessTree, sendSignal } from './process-tree.ts';
 
-const POLL_MS = 20;
+/** Each look lists all the machine's processes. */
+const POLL_MS = 50;
 
 /** What the command leaves behind may be about to end by itself, as a `tee` on its output is. */
 const SETTLE_MS = 200;

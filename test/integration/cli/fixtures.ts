@@ -3,7 +3,12 @@ import type { Child, Namespace } from '../../support/index.ts';
 
 /** Waits for a line that matches, and gives the match, or its last group. */
 export function said(child: Child, pattern: RegExp) {
-  return child.until(`said ${pattern}`, () => child.lines.map((line) => pattern.exec(line)).find(Boolean)?.at(-1));
+  return child.until(`said ${pattern}`, () =>
+    child.lines
+      .map((line) => pattern.exec(line))
+      .find(Boolean)
+      ?.at(-1),
+  );
 }
 
 export const isAlive = (pid: number) => listProcesses().some((it) => it.pid === pid && !it.zombie);

@@ -1,6 +1,6 @@
 import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { parse, stringify } from 'yaml';
 import {
   type Namespace,
@@ -14,6 +14,9 @@ import {
   temporaryDirectory,
 } from '../../support/index.ts';
 import { startRedis } from '../../support/store-servers.ts';
+
+// Many processes that start at once would starve the API server.
+vi.setConfig({ maxConcurrency: 2 });
 
 let ns: Namespace;
 let alice: Sidecar;

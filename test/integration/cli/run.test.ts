@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { startFaultProxy } from '../../support/fault-proxy.ts';
 import {
   type Child,
@@ -11,12 +11,16 @@ import {
   freePort,
   freshNamespace,
   runLeasehold,
+  sleep,
   startLeasehold,
   startProcess,
   startSidecar,
   temporaryDirectory,
 } from '../../support/index.ts';
 import { isAlive, said } from './fixtures.ts';
+
+// Many processes that start at once would starve the API server.
+vi.setConfig({ maxConcurrency: 3 });
 
 let ns: Namespace;
 let sidecar: Sidecar;
@@ -131,10 +135,12 @@ describe.concurrent('a command under a lock', () => {
     const proxy = await startFaultProxy(ns);
     const partition = proxy.partition();
     const child = start(['late'], 'echo ran', proxy.kubeconfig);
-    await said(child, /^leasehold: .*API server/);
+    // The engine reports an outage once it has lasted four seconds.
+    await eventually(() => proxy.calls.length > 0);
+    await sleep(5000);
     partition.lift();
     expect(await child.exited).toMatchObject({ code: 0 });
-    expect(child.lines.at(-1)).toBe('ran');
+    expect(child.lines).toEqual(['ran']);
   });
 
   test('an outage gives 69, never 75', async () => {
