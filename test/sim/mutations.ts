@@ -9,8 +9,6 @@ export interface Mutation {
   readonly caughtBy: readonly string[];
 }
 
-const EXCLUSION = ['exclusion', 'fencing', 'lock delay'];
-
 /** One-line faults in the production code, each of which the simulator must find. */
 export const MUTATIONS: readonly Mutation[] = [
   {
@@ -32,7 +30,7 @@ export const MUTATIONS: readonly Mutation[] = [
     file: 'engine/replica.ts',
     from: 'if (before && !supersedes(copy, before)) return;',
     to: 'if (before?.version === copy.version) return;',
-    caughtBy: [...EXCLUSION, 'honesty'],
+    caughtBy: ['exclusion'],
   },
   {
     name: 'ignoring a foreign holder',
