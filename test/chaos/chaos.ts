@@ -94,11 +94,13 @@ class Nemesis {
     this.#faults = faultsFor(options);
   }
 
-  /** Pauses a holder until another has written, so that every run has the case that needs tokens. */
+  /** Pauses a holder until a later one has written, so that every run has a write that is stale. */
   async overtakeAHolder() {
     const victim = await this.#strike('pause pod', true);
-    await writesBy(this.#store, (writers) => writers.values().some((pod) => pod !== victim.pod));
-    await victim.end();
+    await writesBy(this.#store, (writers) =>
+      writers.values().some((token) => token > victim.token),
+    );
+    await Promise.all([writesBy(this.#store, (writers) => writers.has(victim.pod)), victim.end()]);
   }
 
   /** Two strands of faults, one against the holder and one against anybody. */
@@ -117,8 +119,8 @@ class Nemesis {
   }
 
   async #strike(name: string, againstHolder: boolean) {
-    let victim: { pod: number; end: () => Promise<void> } | undefined;
-    const hit = (pod: number) => {
+    let victim: { pod: number; token: bigint; end: () => Promise<void> } | undefined;
+    const hit = (pod: number, token = 0n) => {
       if (victim || this.#afflicted.has(pod)) return;
       this.#afflicted.add(pod);
       this.counts[name] = (this.counts[name] ?? 0) + 1;
@@ -128,7 +130,7 @@ class Nemesis {
         await undo();
         this.#afflicted.delete(pod);
       };
-      victim = { pod, end };
+      victim = { pod, token, end };
     };
     if (againstHolder) this.#store.on('read', hit);
     else while (!victim) hit(Math.floor(Math.random() * PODS));
@@ -137,13 +139,14 @@ class Nemesis {
   }
 }
 
-/** Waits until the pods that write from now on are `enough`. */
-async function writesBy(store: Store, enough: (writers: Set<number>) => boolean) {
-  const writers = new Set<number>();
-  const note = (pod: number) => writers.add(pod);
+/** Waits until the pods that write from now on, each with its last token, are `enough`. */
+async function writesBy(store: Store, enough: (writers: Map<number, bigint>) => boolean) {
+  const writers = new Map<number, bigint>();
+  const note = (pod: number, token: bigint) => writers.set(pod, token);
   store.on('write', note);
   await eventually(() => {
-    if (!enough(writers)) throw new Error(`no progress: only pods [${[...writers].join()}] wrote`);
+    if (!enough(writers))
+      throw new Error(`no progress: only pods [${[...writers.keys()].join()}] wrote`);
   }).finally(() => store.off('write', note));
 }
 

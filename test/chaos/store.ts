@@ -47,9 +47,9 @@ class SharedSet {
 
 /**
  * The resource that the lock protects. Every call goes to two sets, of which one checks tokens, so
- * that both counts come from the same history. Its events name the pod, and precede the answer.
+ * that both counts come from the same history. Its events precede the answer.
  */
-export class Store extends EventEmitter<{ read: [pod: number]; write: [pod: number] }> {
+export class Store extends EventEmitter<Record<'read' | 'write', [pod: number, token: bigint]>> {
   readonly socket = join(temporaryDirectory(), 'store.sock');
   readonly fenced = new SharedSet(true);
   readonly unfenced = new SharedSet(false);
@@ -68,12 +68,12 @@ export class Store extends EventEmitter<{ read: [pod: number]; write: [pod: numb
   #answer(path: string, { pod, token: text, element, sets }: any) {
     const token = BigInt(text);
     if (path === '/read') {
-      this.emit('read', pod);
+      this.emit('read', pod, token);
       return { fenced: this.fenced.read(token), unfenced: this.unfenced.read(token) };
     }
     this.fenced.write(token, element, sets.fenced);
     this.unfenced.write(token, element, sets.unfenced);
-    this.emit('write', pod);
+    this.emit('write', pod, token);
     return {};
   }
 }
