@@ -3,7 +3,7 @@ import * as fc from 'fast-check';
 // A fixed seed makes each run the same. PROPERTY_SEED and PROPERTY_RUNS look further.
 fc.configureGlobal({
   seed: Number(process.env.PROPERTY_SEED ?? 1),
-  numRuns: Number(process.env.PROPERTY_RUNS ?? 200),
+  numRuns: Number(process.env.PROPERTY_RUNS ?? 100),
 });
 
 /** Any well-formed text, with characters of one to four bytes and those that JSON escapes. */

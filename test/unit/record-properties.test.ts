@@ -106,7 +106,7 @@ function mutations(text: string) {
       ([name, child]) => [[name], ...pathsIn(child).map((path) => [name, ...path])],
     );
   const extreme = fc.constantFrom(undefined, null, -1, 0, 0.5, 2 ** 32, 1e308, '', '7');
-  // No counter or duration comes near 2^53, where the next write's arithmetic would pass it.
+  // No counter comes near 2^53, where the next write's arithmetic would pass it.
   const other = fc.jsonValue().filter((value) => typeof value !== 'number' || value < 2 ** 40);
   return fc
     .tuple(fc.constantFrom(...pathsIn(JSON.parse(text))), fc.oneof(extreme, other))

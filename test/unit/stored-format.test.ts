@@ -1,9 +1,11 @@
 import { expect, test } from 'vitest';
+import { keySpaceOf, pinOf } from '../../src/engine/pin.ts';
 import { decode, encode } from '../../src/lock/codec.ts';
 import { describeHolders, describeWaiters } from '../../src/lock/describe.ts';
 import { Draft } from '../../src/lock/draft.ts';
 import { Sightings } from '../../src/lock/sightings.ts';
 import { copyOf, leaseName } from '../../src/stores/lease-object.ts';
+import pinned from '../fixtures/lease-format-1-pinned.json' with { type: 'json' };
 import lease from '../fixtures/lease-format-1.json' with { type: 'json' };
 
 // Clusters hold Leases like this one, with every field in use. Every release must read it, so the
@@ -80,6 +82,18 @@ test("format 1's tokens and tickets are continued exactly, past 64 bits", () => 
 
 test('format 1 is written back as it was, so that an older release can still read it', () => {
   expect(encode(record, copy.document)).toEqual(copy.document);
+});
+
+test("format 1's pin leads to the same server and the same keys", () => {
+  expect(pinOf('orders', copyOf(pinned))).toMatchObject({
+    address: '9250ad62f27a3b043167fb5e64599a6841b6678497ccafc601a59c159b0726e5',
+    id: '6c1f0e9b7a4c3d2e',
+    run: 'b7d2e58c6a109f3c',
+    number: '5097',
+    waitMs: 15_000,
+  });
+  const owner = 'a83f1c65-4e27-49d0-96bb-0f5d2e7c8a14';
+  expect(keySpaceOf('orders', copyOf(pinned))).toEqual({ lock: 'orders', owner });
 });
 
 test("a key's Lease keeps its name", () => {

@@ -2,8 +2,9 @@ import { expect, test } from 'vitest';
 import { leaksIn, measureLeaks } from '../../leaks/leaks.ts';
 import { freshNamespace } from '../../support/index.ts';
 
+// `npm run test:leaks` does both at full size.
 test.concurrent.for([
-  { where: 'in memory', cycles: 20_000, names: 2000 },
+  { where: 'in memory', cycles: 4000, names: 400 },
   { where: 'on Leases', cycles: 400, names: 40 },
 ])(
   'after $cycles cycles over $names names $where, a sidecar is back within its bounds',
