@@ -12,11 +12,13 @@ import { contention, latency } from './latency.ts';
 import { quiet } from './quiet.ts';
 import { progress } from './report.ts';
 import { type Rig, startRig } from './rig.ts';
+import { stores } from './stores.ts';
 
 const MEASURES: Record<string, (rig: Rig) => Promise<void>> = {
   latency,
   contention,
   footprint,
+  stores,
   failover,
   quiet,
   waiters,
