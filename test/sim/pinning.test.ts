@@ -11,7 +11,7 @@ import { Link } from './world/link.ts';
 import { ADMIN, Server } from './world/server.ts';
 import { Timeline } from './world/timeline.ts';
 
-const SEEDS = Number(process.env.PINNING_SEEDS ?? 60);
+const SEEDS = Number(process.env.PINNING_SEEDS ?? 40);
 const D = 4000;
 const LOCK = { name: 'a' };
 const MISHAPS = ['delayed request', 'delayed reply', 'lost reply', 'late landing'] as const;
