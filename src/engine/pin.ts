@@ -10,6 +10,7 @@ import {
   parseObject,
 } from '../lock/shape.ts';
 import { LockError } from '../protocol/errors.ts';
+import { ANNOTATION } from '../protocol/names.ts';
 import type { Policy } from '../protocol/wire.ts';
 import type { Binding, Identity, KeySpace } from './outside-store.ts';
 import type { Present } from './store.ts';
@@ -18,9 +19,6 @@ export const PIN_ANNOTATION = 'leasehold.dev/store';
 
 /** Outlasts the pin, so that one which was removed by hand isn't taken for a first use. */
 const PINNED_ANNOTATION = 'leasehold.dev/store-pinned';
-
-/** The operator's note of the largest `D` that a lock with keys has had, in seconds. */
-const LONGEST_DURATION_ANNOTATION = 'leasehold.dev/longest-lease-duration';
 
 /**
  * A store counts writes upwards from the version of the lock's record times this. A later pin has
@@ -139,7 +137,7 @@ export function pinned(
   const { annotations } = lock.document;
   const isFirst =
     pinNumber === 0n && !(PIN_ANNOTATION in annotations || PINNED_ANNOTATION in annotations);
-  const longest = Number(annotations[LONGEST_DURATION_ANNOTATION]) || 0;
+  const longest = Number(annotations[ANNOTATION.longestDuration]) || 0;
   // The holds that are cut off end without a release, so the lock delay applies.
   const waitSeconds = Math.max(longest, policy.leaseDurationSeconds) + policy.lockDelaySeconds;
   const waitMs = isFirst ? 0 : 1000 * waitSeconds;

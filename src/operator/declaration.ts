@@ -7,7 +7,6 @@ import { deleteLease, longestDurationSeconds } from './deletion.ts';
 import {
   CLEANUP_ANNOTATION,
   type DistributedLock,
-  LONGEST_DURATION_ANNOTATION,
   type Problem,
   finalizersWith,
   hasFinalizer,
@@ -44,7 +43,7 @@ function declared(lock: DistributedLock, lease?: Lease): Partial<Metadata> {
   return {
     labels: { ...metadata.labels, ...leaseLabels(lock.metadata.name) },
     annotations: lock.spec.keys
-      ? { ...annotations, [LONGEST_DURATION_ANNOTATION]: String(longest) }
+      ? { ...annotations, [ANNOTATION.longestDuration]: String(longest) }
       : annotations,
     finalizers: finalizersWith(metadata),
     ownerReferences:

@@ -2,13 +2,12 @@ import { LEASES } from '../kube/resources.ts';
 import { decode } from '../lock/codec.ts';
 import { isHeld } from '../lock/record.ts';
 import { LEASE_DURATION_SECONDS } from '../protocol/limits.ts';
-import { LABEL } from '../protocol/names.ts';
+import { ANNOTATION, LABEL } from '../protocol/names.ts';
 import { type Lease, copyOf } from '../stores/lease-object.ts';
 import { type LeaseView, parentOf } from './lease-view.ts';
 import {
   type DistributedLock,
   type Key,
-  LONGEST_DURATION_ANNOTATION,
   MANAGED_SELECTOR,
   finalizersWith,
   hasFinalizer,
@@ -30,7 +29,7 @@ const KEY_BATCH = 16;
 
 /** 0 for a lock that has never had keys. */
 export function longestDurationSeconds({ metadata }: Lease): number {
-  const seconds = Number(metadata.annotations?.[LONGEST_DURATION_ANNOTATION]);
+  const seconds = Number(metadata.annotations?.[ANNOTATION.longestDuration]);
   return seconds > 0 ? Math.min(seconds, LEASE_DURATION_SECONDS.max) : 0;
 }
 

@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { Clock } from '../engine/clock.ts';
 import { describeHolders } from '../lock/describe.ts';
-import { METRIC_PREFIX, OTHER_LOCKS } from '../telemetry/metrics.ts';
+import { OTHER_LOCKS, namingIn } from '../telemetry/metrics.ts';
 import { type LeaseView, parentOf } from './lease-view.ts';
 import { type Key, splitKey } from './resource.ts';
 import { conditionOf } from './status.ts';
@@ -60,14 +60,7 @@ export class OperatorMetrics {
 
   constructor(registry: Registry, sources: MetricSources) {
     this.#sources = sources;
-    const about = (
-      name: string,
-      help: string,
-    ): { name: string; help: string; registers: Registry[] } => ({
-      name: METRIC_PREFIX + name,
-      help,
-      registers: [registry],
-    });
+    const about = namingIn(registry);
     this.reconciles = new Counter({
       ...about('reconcile_total', 'Reconciles'),
       labelNames: ['result'],

@@ -12,9 +12,6 @@ export const LOCK_TYPE = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLoc
 
 export const MANAGED_SELECTOR = `${LABEL.managed}=true`;
 
-/** On the Lease of a lock with keys: the largest lease duration that it has had, in seconds. */
-export const LONGEST_DURATION_ANNOTATION = 'leasehold.dev/longest-lease-duration';
-
 /** Put on a DistributedLock by `leasehold cleanup`, with a new value on each run. */
 export const CLEANUP_ANNOTATION = 'leasehold.dev/cleanup';
 

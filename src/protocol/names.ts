@@ -7,6 +7,8 @@ export const ANNOTATION = {
   revoke: 'leasehold.dev/revoke',
   /** The identity that the next grant goes to, if it is waiting. */
   successor: 'leasehold.dev/successor',
+  /** In seconds: the longest that a lock with keys has had, which bounds its keys' windows. */
+  longestDuration: 'leasehold.dev/longest-lease-duration',
   adopt: 'leasehold.dev/adopt',
 } as const;
 

@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { EngineEvent } from '../engine/context.ts';
 import type { Engine } from '../engine/engine.ts';
-import { METRIC_PREFIX, OTHER_LOCKS } from '../telemetry/metrics.ts';
+import { OTHER_LOCKS, namingIn } from '../telemetry/metrics.ts';
 
 /** The first so many locks that a sidecar uses get series of their own. */
 export const LABELLED_LOCKS = 100;
@@ -15,14 +15,7 @@ export function sidecarMetrics(
   engine: () => Engine,
 ): (event: EngineEvent) => void {
   const labelled = new Set<string>();
-  const named = (
-    name: string,
-    help: string,
-  ): { name: string; help: string; registers: Registry[] } => ({
-    name: METRIC_PREFIX + name,
-    help,
-    registers: [registry],
-  });
+  const named = namingIn(registry);
   const counter = (name: string, help: string, label: string): Counter =>
     new Counter({ ...named(name, help), labelNames: ['lock', label] });
   const histogram = (name: string, help: string, buckets: number[]): Histogram =>

@@ -5,6 +5,17 @@ export const METRIC_PREFIX = 'leasehold_';
 /** The `lock` label of every lock past the limit. No lock can have this name. */
 export const OTHER_LOCKS = '_other';
 
+interface Naming {
+  readonly name: string;
+  readonly help: string;
+  readonly registers: Registry[];
+}
+
+/** Gives the options that each metric of `registry` starts from. */
+export function namingIn(registry: Registry): (name: string, help: string) => Naming {
+  return (name, help) => ({ name: METRIC_PREFIX + name, help, registers: [registry] });
+}
+
 /** A registry that also reports on the process itself. */
 export function createRegistry(): Registry {
   const registry = new Registry();
