@@ -21,7 +21,7 @@ const BOUNDS = {
 };
 
 /** The second half of a run repeats the first on new names, and may add this much to the heap. */
-const SECOND_HALF_BYTES = 2 ** 20;
+const SECOND_HALF_BYTES = 2 * 2 ** 20;
 
 export interface Census {
   heapBytes: number;
