@@ -167,6 +167,9 @@ export class Windows {
     if (!asking.plain || rival.owner || this.#history.displaced.has(asking.label)) return;
     if (rival.askedAt <= asking.recordedAt || earlier.grant!.token >= grant!.token) return;
     if (this.#timeline.counts.has('fault: successor')) return;
+    const { name, key } = grant!.record.address;
+    // A lock that is made again may keep its keys, and so their queues, in another store.
+    if (key !== undefined && this.#history.deleted.has(name)) return;
     const barged = this.#history
       .policies(grant!.record.address, 0)
       .every(
