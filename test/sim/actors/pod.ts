@@ -1,3 +1,4 @@
+import { addressId } from '../../../src/engine/ask.ts';
 import { Engine } from '../../../src/engine/engine.ts';
 import type { Reason } from '../../../src/protocol/wire.ts';
 import type { Asking } from '../checks/windows.ts';
@@ -27,7 +28,11 @@ export class Pod {
     const outside = world.link(this.host, world.outside);
     this.links = [store, outside];
     for (const link of this.links) {
-      link.onCopy = (_address, copy, askedAt) => {
+      const newest = new Map<string, bigint>();
+      link.onCopy = (address, copy, askedAt) => {
+        // A copy that a newer one has overtaken is ignored, and so makes nobody a witness.
+        if (copy.version < (newest.get(addressId(address)) ?? 0n)) return;
+        newest.set(addressId(address), copy.version);
         for (const asking of this.waiting) {
           if (askedAt < asking.askedAt) continue;
           const { holders, garbage } = world.history.snapshots.get(copy) ?? { holders: [] };

@@ -142,7 +142,8 @@ export class Link implements Store {
         const copy = result as unknown as Copy;
         const outcome = 'detail' in result ? result.detail : result.kind;
         timeline.trace?.(host.name, `${verb} ${addressId(address)}: ${outcome}${versionOf(copy)}`);
-        if (copy.kind === 'present') this.onCopy?.(address, copy, sentAt);
+        const shown = (result as { current?: Copy }).current ?? copy;
+        if (shown.version !== undefined) this.onCopy?.(address, shown, sentAt);
         resolve(result);
       };
       if (!answered) host.after(patienceMs, () => deliver(TIMED_OUT));
