@@ -35,7 +35,7 @@ export function explainBlock(name: string, record: LockRecord): LockError {
   }
   const detail = record.deleting
     ? `"${name}" is being deleted. Try again when it is gone.`
-    : `"${name}" was deleted while held, and its holder may still be at work. Try again shortly.`;
+    : `"${name}" vanished after it was seen held, so its holder may be at work. Try again shortly.`;
   return new LockError('unavailable', detail);
 }
 

@@ -40,10 +40,15 @@ export class Answers {
       history.of(target).some(({ now, lastTakenAt }) => isTaken(now) || lastTakenAt >= askedAt);
     const policies = targets.flatMap((target) => history.policies(target, askedAt));
     const deleted = targets.some(({ name }) => history.deleted.has(name));
+    // One who missed the release can't tell a collection from the deletion of a held Lease.
+    const mourns =
+      message.includes('vanished') &&
+      targets.some((target) => history.of(target).some(({ vanished }) => vanished));
     const causes: Partial<Record<typeof code, boolean>> = {
       busy: targets.some(wasTaken),
       suspended: policies.some(({ suspend }) => suspend),
-      unavailable: host.troubled || deleted || history.torn.size > 0 || fields.reason !== undefined,
+      unavailable:
+        host.troubled || deleted || mourns || history.torn.size > 0 || fields.reason !== undefined,
       forbidden: host.troubled,
       invalid: fields.field === 'key' ? deleted : fields.field === 'mode' && !!asking.owner,
     };

@@ -31,6 +31,8 @@ export class RecordHistory {
   lastToken = 0n;
   lastTakenAt = -Infinity;
   changedAt = 0;
+  /** It was removed at some time after it was held. */
+  vanished = false;
   /** When each entry's beat last changed. */
   readonly beatAt = new Map<string, number>();
   /** When each value of the data was first and last current. */
@@ -104,6 +106,7 @@ export class History {
 
     if (isTaken(before)) record.lastTakenAt = timeline.now;
     if (isTaken(before) && copy.kind === 'absent') this.torn.add(before.uid);
+    record.vanished ||= copy.kind === 'absent' && record.lastTakenAt > -Infinity;
     if (after.deleting) this.deleted.add(address.name);
     if (after.data !== before.data) {
       record.data.get(before.data)!.until = timeline.now;
