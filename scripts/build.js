@@ -13,6 +13,25 @@ const outdir = resolve(process.argv[2] ?? join(root, 'dist'));
 const REQUIRE =
   "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);";
 
+/**
+ * Importing `node:http` runs all its getters, and one of them loads Node's whole fetch and
+ * WebSocket implementation. Requiring it doesn't.
+ *
+ * @type {import('esbuild').Plugin}
+ */
+const requireHttp = {
+  name: 'require-http',
+  setup(bundler) {
+    const namespace = 'required';
+    bundler.onResolve({ filter: /^node:http$/ }, ({ kind, path }) =>
+      kind === 'import-statement' ? { path, namespace } : { path, external: true },
+    );
+    bundler.onLoad({ filter: /./, namespace }, () => ({
+      contents: "module.exports = require('node:http');",
+    }));
+  },
+};
+
 await rm(join(outdir, 'chunks'), { recursive: true, force: true });
 await build({
   absWorkingDir: root,
@@ -31,6 +50,7 @@ await build({
   legalComments: 'external',
   banner: { js: REQUIRE },
   external: ['pg-native'],
+  plugins: [requireHttp],
   logLevel: 'warning',
 }).catch(() => process.exit(1));
 await chmod(join(outdir, 'leasehold.js'), 0o755);
