@@ -306,7 +306,11 @@ export class Session {
     if (!this.#takesPart) return false;
     if (replica.address.key === undefined) return replica.writing === undefined;
     if (others.length > 0) return true;
-    return this.#claims.some((claim) => agenda.due(claim.createdAt + KEY_WATCH_DELAY_MS));
+    // Not for a claim that is merely slow: a store under load must not be given more to do.
+    return this.#claims.some(
+      ({ phase, announced, grantedAt }) =>
+        announced || (phase === 'held' && agenda.due(grantedAt + KEY_WATCH_DELAY_MS)),
+    );
   }
 
   /** It outlasts a holder that it has seen, so that a mere try is enough to clear a dead one. */
