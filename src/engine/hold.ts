@@ -6,6 +6,9 @@ import type { Claim, ClaimUser } from './claim.ts';
 import type { Context } from './context.ts';
 import type { Member } from './owners.ts';
 
+/** In floating point, `now + 2000 - now` can fall just short of 2000. */
+const ROUNDING_MS = 1e-6;
+
 export interface HoldListener {
   renewed(): void;
   yielded(): void;
@@ -94,7 +97,7 @@ export class Hold {
       key: spec.key ?? null,
       mode: spec.mode,
       token,
-      validForMs: Math.floor(validUntil - now),
+      validForMs: Math.floor(validUntil - now + ROUNDING_MS),
       validUntilMs: Math.floor(validUntil - receivedAt),
       yieldRequested: this.yielding !== undefined,
       data,
