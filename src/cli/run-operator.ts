@@ -10,6 +10,7 @@ import { apiRequestMetric, createRegistry } from '../telemetry/metrics.ts';
 import { createTelemetryServer } from '../telemetry/server.ts';
 import { connect } from './cluster.ts';
 import type { OperatorFlags } from './commands/operator.ts';
+import { keepHeapSmall } from './heap.ts';
 import { serve } from './serving.ts';
 import { systemClock, systemRandom } from './system.ts';
 import { webhookSetup } from './webhook.ts';
@@ -28,6 +29,7 @@ function healthServer(registry: Registry, isReady: () => boolean): Server {
 
 /** Runs until SIGTERM or SIGINT. */
 export async function runOperator(flags: OperatorFlags): Promise<void> {
+  keepHeapSmall();
   const stopped = new Promise<NodeJS.Signals>((resolve) => {
     process.once('SIGTERM', resolve).once('SIGINT', resolve);
   });

@@ -10,6 +10,7 @@ import { apiRequestMetric, createRegistry } from '../telemetry/metrics.ts';
 import { connect } from './cluster.ts';
 import type { SidecarFlags } from './commands/sidecar.ts';
 import { UsageError } from './flags.ts';
+import { keepHeapSmall } from './heap.ts';
 import { participant } from './participant.ts';
 import { serve } from './serving.ts';
 
@@ -56,6 +57,7 @@ function shutdownSignal(): Promise<void> {
 }
 
 export async function runSidecar(flags: SidecarFlags): Promise<void> {
+  keepHeapSmall();
   const shutdown = shutdownSignal();
   const log = createLogger(flags.logLevel);
   const registry = createRegistry();
