@@ -1,5 +1,5 @@
-import { type Child, sleep, startLeasehold, startProcess } from '../test/support/index.ts';
-import { type Rig, residentMiB, startPod, stopAll } from './rig.ts';
+import { type Child, startLeasehold, startProcess } from '../test/support/index.ts';
+import { type Rig, millicoresOver, residentMiB, startPod, stopAll } from './rig.ts';
 import { interleave, times } from './samples.ts';
 
 const BARE_NODE = ['--eval', 'console.log("granted"); setInterval(() => {}, 1000)'];
@@ -40,7 +40,8 @@ export async function footprint(rig: Rig): Promise<void> {
   const bare = times(size(3, 1), startBare);
   const pods = await Promise.all(bare.map(() => startPod({ in: ns })));
   await Promise.all(pods.map(({ client }, index) => client.ask(`/v1/locks/idle-${index}/hold`)));
-  await sleep(size(20_000, 0));
+  const cpu = await Promise.all(pods.map((pod) => millicoresOver(size(20_000, 0), pod)));
+  report.show({ name: 'CPU of an idle sidecar', unit: 'millicores', samples: cpu });
   report.compare(
     {
       name: 'RSS of an idle sidecar',

@@ -1,5 +1,14 @@
 import { eventually, sleep, startOperator } from '../test/support/index.ts';
-import { type Rig, apiCalls, cpuMs, metric, residentMiB, startPod, stopAll } from './rig.ts';
+import {
+  type Rig,
+  apiCalls,
+  cpuMs,
+  metric,
+  millicoresOver,
+  residentMiB,
+  startPod,
+  stopAll,
+} from './rig.ts';
 import { elapsedMs, inParallel, times } from './samples.ts';
 
 const WIDTH = 16;
@@ -12,13 +21,14 @@ async function manyLocks({ cluster, report, size }: Rig, count: number): Promise
   );
   const before = await apiCalls(pod);
   const heldMs = size(5 * 15_000, 0);
-  await sleep(heldMs);
+  const millicores = await millicoresOver(heldMs, pod);
   const calls = (await apiCalls(pod)) - before;
   const { holds } = await pod.client.call<{ holds: unknown[] }>('GET', '/v1/holds');
   if (holds.length < count) throw new Error(`${count - holds.length} of ${count} holds were lost`);
   report.row(`One sidecar holding ${count} locks for ${heldMs / 1000} s, none lost`, {
     'ms to take each': takeMs / count,
     'API calls for each': calls / count,
+    millicores,
     'MiB RSS': await residentMiB(pod),
   });
   await pod.kill();
@@ -98,7 +108,7 @@ async function manyDeclarations({ cluster, api, report, size }: Rig, count: numb
   const calls = await apiCalls(operator);
   const [before, writesBefore] = [await versions(), await apiCalls(operator, WRITES)];
   const restMs = size(20_000, 0);
-  await sleep(restMs);
+  const millicores = await millicoresOver(restMs, operator);
   const writes = (await apiCalls(operator, WRITES)) - writesBefore;
   report.row(`The operator with ${count} DistributedLocks`, {
     's until all are Ready': readyMs / 1000,
@@ -108,6 +118,7 @@ async function manyDeclarations({ cluster, api, report, size }: Rig, count: numb
       (version) => !before.has(version),
     ).length,
     "writes at rest, its own Lease's renewals included": writes,
+    'millicores at rest': millicores,
     'failed reconciles': await metric(operator, 'reconcile_total', /error/),
   });
   await operator.kill();

@@ -6,6 +6,7 @@ import {
   type ServerOptions,
   type Sidecar,
   output,
+  sleep,
   startCluster,
   startSidecar,
   temporaryDirectory,
@@ -90,6 +91,16 @@ export async function metric(
 
 export function apiCalls(server: Pick<Sidecar, 'metrics'>, labels?: RegExp): Promise<number> {
   return metric(server, 'api_request_duration_seconds_count', labels);
+}
+
+/** Waits, and gives the CPU that `server` used meanwhile. */
+export async function millicoresOver(
+  durationMs: number,
+  server: Pick<Sidecar, 'metrics'>,
+): Promise<number> {
+  const [before, startedAt] = [await metric(server, 'process_cpu'), performance.now()];
+  await sleep(durationMs);
+  return (1e6 * ((await metric(server, 'process_cpu')) - before)) / (performance.now() - startedAt);
 }
 
 export async function residentMiB(child: Child): Promise<number> {

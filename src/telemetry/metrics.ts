@@ -1,4 +1,4 @@
-import { Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 
 export const METRIC_PREFIX = 'leasehold_';
 
@@ -35,6 +35,18 @@ export function createRegistry(): Registry {
   gauge('heap_used_bytes', 'JavaScript heap in use', () => process.memoryUsage().heapUsed);
   gauge('start_time_seconds', 'When it started', () => performance.timeOrigin / 1000);
   gauge('resources', 'Open sockets and timers', () => process.getActiveResourcesInfo().length);
+  registry.registerMetric(
+    new Counter({
+      name: `${METRIC_PREFIX}process_cpu_seconds_total`,
+      help: 'CPU time used',
+      registers: [],
+      collect(): void {
+        const { user, system } = process.cpuUsage();
+        this.reset();
+        this.inc((user + system) / 1e6);
+      },
+    }),
+  );
   return registry;
 }
 
