@@ -9,6 +9,7 @@ import {
 import { clientGoLeads, startClientGo } from './client-go.ts';
 import { type Series, progress } from './report.ts';
 import { type Pod, type Rig, startPod, stopAll } from './rig.ts';
+import { times } from './samples.ts';
 
 export const FAILOVERS = [
   {
@@ -34,6 +35,12 @@ const FOLLOWER_AGE_MS = 6000;
 /** Ends the leader, and resolves to the time until its follower leads. */
 type Trial = (signal: NodeJS.Signals) => Promise<number>;
 
+interface Kind extends Series {
+  readonly samples: number[];
+  readonly signal: NodeJS.Signals;
+  readonly prepare: (election: string) => Promise<Trial>;
+}
+
 function trialOf(leader: Child, follows: Promise<number>): Trial {
   return async (signal) => {
     const startedAt = performance.now();
@@ -49,7 +56,7 @@ async function follow(follower: Pod, election: string): Promise<{ leads: Promise
 
 async function appTrial(leader: Pod, follower: Pod, election: string): Promise<Trial> {
   const app = startProcess(process.execPath, [
-    join(import.meta.dirname, 'leader-app.ts'),
+    join(import.meta.dirname, 'leader-app.js'),
     leader.api.url,
     election,
   ]);
@@ -63,58 +70,54 @@ async function podTrial(ns: Namespace, follower: Pod, election: string): Promise
   return trialOf(leader, (await follow(follower, election)).leads);
 }
 
-async function clientGoTrial(ns: Namespace, election: string, started: Child[]): Promise<Trial> {
+async function clientGoTrial(ns: Namespace, election: string): Promise<Trial> {
   const leader = await startClientGo(ns.kubeconfig, ns.name, election);
   await eventually(async () => Boolean((await ns.get('leases', election))?.spec.holderIdentity));
   const follower = await startClientGo(ns.kubeconfig, ns.name, election);
-  started.push(follower);
-  return trialOf(leader, clientGoLeads(follower));
+  // Once it leads it would start scheduling, on the cores that the next trial needs.
+  return trialOf(
+    leader,
+    clientGoLeads(follower).finally(() => follower.signal('SIGKILL')),
+  );
 }
 
 export async function failover(rig: Rig): Promise<void> {
   const { report, size } = rig;
   const ns = await rig.cluster.namespace();
   const [leader, follower] = await Promise.all([startPod({ in: ns }), startPod({ in: ns })]);
-  const started: Child[] = [leader, follower];
-  const rounds = [];
-  for (let round = 0; round < size(15, 1); round++) {
-    rounds.push({
-      killed: await appTrial(leader, follower, `killed-${round}`),
-      exits: await appTrial(leader, follower, `exits-${round}`),
-      lost: await podTrial(ns, follower, `lost-${round}`),
-      goKilled: await clientGoTrial(ns, `go-killed-${round}`, started),
-      goExits: await clientGoTrial(ns, `go-exits-${round}`, started),
-    });
-  }
-  progress('failover: ending the leaders');
-  await sleep(size(FOLLOWER_AGE_MS, 0));
+  const kind = (
+    name: string,
+    signal: NodeJS.Signals,
+    prepare: (election: string) => Promise<Trial>,
+  ): Kind => ({ name, unit: 'ms', samples: [], signal, prepare });
+  const app = (election: string): Promise<Trial> => appTrial(leader, follower, election);
+  const clientGo = (election: string): Promise<Trial> => clientGoTrial(ns, election);
+  const killed = kind(FAILOVERS[0].ours, 'SIGKILL', app);
+  const exits = kind(FAILOVERS[1].ours, 'SIGTERM', app);
+  const lost = kind(FAILOVERS[2].ours, 'SIGKILL', (election) => podTrial(ns, follower, election));
+  const goKilled = kind(FAILOVERS[0].theirs, 'SIGKILL', clientGo);
+  const goExits = kind(FAILOVERS[1].theirs, 'SIGTERM', clientGo);
 
-  const pending = { killed: [], exits: [], lost: [], goKilled: [], goExits: [] } as Record<
-    keyof (typeof rounds)[number],
-    Promise<number>[]
-  >;
-  for (const round of rounds) {
-    for (const [kind, trial] of Object.entries(round)) {
-      pending[kind as keyof typeof pending].push(
-        trial(/exits/i.test(kind) ? 'SIGTERM' : 'SIGKILL'),
-      );
+  const batches = size(3, 1);
+  for (let batch = 1; batch <= batches; batch++) {
+    progress(`failover: batch ${batch} of ${batches}`);
+    const kinds = times(size(9, 1), () => [killed, exits, lost, goKilled, goExits]).flat();
+    const trials: (() => Promise<unknown>)[] = [];
+    for (const [index, { prepare, signal, samples }] of kinds.entries()) {
+      const trial = await prepare(`trial-${batch}-${index}`);
+      trials.push(async () => samples.push(await trial(signal)));
+    }
+    await sleep(size(FOLLOWER_AGE_MS, 0));
+    const running = [];
+    for (const trial of trials) {
+      running.push(trial());
       // At random, so that the deaths fall anywhere between two renewals.
       await sleep(200 + 400 * Math.random());
     }
+    await Promise.all(running);
   }
-  const series = async (name: string, samples: Promise<number>[]): Promise<Series> => ({
-    name,
-    unit: 'ms',
-    samples: await Promise.all(samples),
-  });
-  const [killed, exits, lost] = FAILOVERS;
-  const goKilled = await series(killed.theirs, pending.goKilled);
-  report.compare(await series(killed.ours, pending.killed), goKilled, { atMost: 1 / 1000 });
-  report.compare(
-    await series(exits.ours, pending.exits),
-    await series(exits.theirs, pending.goExits),
-    { atMost: 1 / 100 },
-  );
-  report.compare(await series(lost.ours, pending.lost), goKilled, { atMost: 0.85 });
-  await stopAll(started);
+  report.compare(killed, goKilled, { atMost: 1 / 1000 });
+  report.compare(exits, goExits, { atMost: 1 / 100 });
+  report.compare(lost, goKilled, { atMost: 0.85 });
+  await stopAll([leader, follower]);
 }

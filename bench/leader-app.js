@@ -1,4 +1,5 @@
-// The app of the failover measures. Usage: node leader-app.ts SIDECAR_URL ELECTION
+// The app of the failover measures. Usage: node leader-app.js SIDECAR_URL ELECTION
+// Plain JavaScript, as a deployed app is: with Node's type stripper loaded it takes longer to die.
 import { request } from 'node:http';
 
 const [url, election] = process.argv.slice(2);
