@@ -3,8 +3,10 @@ import type { Entry, Holder, LockRecord } from '../lock/record.ts';
 import { FIRST_GRACE_MS, renewalIntervalMs, startingWindowMs, windowMs } from '../lock/timing.ts';
 import { type LockError, lost } from '../protocol/errors.ts';
 import type { Data, DataPatch, Mode, Queued, Reason } from '../protocol/wire.ts';
+import { Beats } from './beats.ts';
 import type { Context } from './context.ts';
 import type { Governor } from './governor.ts';
+import { Patches } from './patches.ts';
 import type { Address } from './store.ts';
 
 export interface ClaimSpec extends Address {
@@ -31,16 +33,6 @@ export interface Exit {
   /** The app released it in so many words, which spares the lock delay. */
   readonly released: boolean;
 }
-
-export interface PendingPatch {
-  readonly patch: DataPatch;
-  /** The first beat that carried it. Every later one does too. */
-  firstBeat?: number;
-  readonly settle: (error?: LockError) => void;
-}
-
-/** More attempts than this don't fit in a window. Forgetting one only costs a renewal. */
-const REMEMBERED_BEATS = 64;
 
 /**
  * After so many beats that came back too late to start on, it goes to the back of the queue. Its
@@ -75,14 +67,13 @@ export class Claim {
   freeAt = -Infinity;
   /** Some hold of it ended without a release. */
   abandoned = false;
-  readonly patches = new Set<PendingPatch>();
+  readonly patches = new Patches();
 
   readonly #context: Context;
   readonly #wake: (claim: Claim) => void;
   readonly #users = new Set<ClaimUser>();
   readonly #awaitingFreedom: (() => void)[] = [];
-  readonly #sentAt = new Map<number, number>();
-  #beat = 0;
+  readonly #beats = new Beats();
   #lateStarts = 0;
   #seenBeat = 0;
   #graceMs = FIRST_GRACE_MS;
@@ -103,7 +94,7 @@ export class Claim {
   }
 
   get nextBeat(): number {
-    return this.#beat + 1;
+    return this.#beats.next;
   }
 
   /** No window that is given from now on may end later. */
@@ -137,7 +128,7 @@ export class Claim {
     }
     if (this.#users.size > 0) return;
     this.phase = 'ending';
-    this.failPatches(() => lost('released'));
+    this.patches.fail(() => lost('released'));
     this.#wake(this);
   }
 
@@ -167,10 +158,8 @@ export class Claim {
 
   /** Call before the write that carries `nextBeat` is sent, never after. */
   sending(now: number): void {
-    this.#beat += 1;
-    this.#sentAt.set(this.#beat, now);
-    this.#sentAt.delete(this.#beat - REMEMBERED_BEATS);
-    for (const patch of this.patches) patch.firstBeat ??= this.#beat;
+    this.patches.sending(this.#beats.next);
+    this.#beats.sending(now);
   }
 
   /** Acts on whatever time is up. Every answer asks this first: a timer may be late. */
@@ -232,23 +221,8 @@ export class Claim {
   }
 
   patch(patch: DataPatch): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const pending: PendingPatch = {
-        patch,
-        settle: (error) => {
-          this.patches.delete(pending);
-          if (error) reject(error);
-          else resolve();
-        },
-      };
-      this.patches.add(pending);
-      this.#wake(this);
-    });
-  }
-
-  /** `error` is a function because most claims have no patch, and an error's stack is costly. */
-  failPatches(error: () => LockError): void {
-    for (const patch of this.patches) patch.settle(error());
+    this.#wake(this);
+    return this.patches.add(patch);
   }
 
   #obey(demand: () => Reason | undefined): void {
@@ -280,7 +254,7 @@ export class Claim {
     const { durationMs } = holder;
     const leftMs = (since: number): number => since + windowMs(durationMs) - now;
     if (leftMs(governor.vouchedAt) < startingWindowMs(durationMs) / 2) return;
-    const sentAt = this.#sentAtOf(holder);
+    const sentAt = this.#beats.sentAt(holder.beat);
     if (leftMs(sentAt) < startingWindowMs(durationMs) || !record.spec.holderIdentity) {
       if (holder.beat !== this.#seenBeat) this.#lateStarts += 1;
       this.#seenBeat = holder.beat;
@@ -316,9 +290,7 @@ export class Claim {
     demand: () => Reason | undefined,
   ): void {
     this.data = record.data;
-    for (const patch of this.patches) {
-      if (holder.beat >= (patch.firstBeat ?? Infinity)) patch.settle();
-    }
+    this.patches.landed(holder.beat);
     // First, or the copy that asks it to yield could give it a window beyond the grace.
     this.#obey(demand);
     if (this.phase === 'held') this.#extend(record, holder, governor);
@@ -326,7 +298,7 @@ export class Claim {
 
   #extend(record: LockRecord, holder: Holder, governor: Governor): void {
     const before = this.deadline;
-    const sentAt = this.#sentAtOf(holder);
+    const sentAt = this.#beats.sentAt(holder.beat);
     const since = Math.min(sentAt, governor.vouchedAt);
     this.deadline = Math.max(before, since + windowMs(this.durationMs));
     if (holder.beat !== this.#seenBeat) {
@@ -338,14 +310,9 @@ export class Claim {
     if (this.deadline > before) this.#tell({ type: before === -Infinity ? 'granted' : 'renewed' });
   }
 
-  /** When the write that carried the beat in this copy was sent. */
-  #sentAtOf(holder: Holder): number {
-    return this.#sentAt.get(holder.beat) ?? -Infinity;
-  }
-
   #lose(reason: Reason): void {
     this.phase = 'ending';
-    this.failPatches(() => lost(reason));
+    this.patches.fail(() => lost(reason));
     this.#tell({ type: 'lost', reason });
   }
 

@@ -91,7 +91,7 @@ export class Claims {
   /** Lets go of callers who wait for a write, when none can be made for now. */
   giveUpOnWrites(error: () => LockError, failures: number): void {
     for (const claim of this.all) {
-      if (failures >= FAILURES_FOR_A_PATCH) claim.failPatches(error);
+      if (failures >= FAILURES_FOR_A_PATCH) claim.patches.fail(error);
       claim.answerFreed();
     }
   }

@@ -33,7 +33,7 @@ export interface Plan {
 }
 
 function applyPatches(draft: Draft, claim: Claim): void {
-  for (const { patch, settle } of claim.patches) {
+  for (const { patch, settle } of claim.patches.pending) {
     const data = patchData(draft.data, patch);
     if (data) {
       draft.data = data;
@@ -69,7 +69,7 @@ export function planWrite(situation: Situation): Plan {
       else draft.release(holder.id);
     } else {
       applyPatches(draft, claim);
-      if (claim.patches.size === 0 && !agenda.due(claim.renewAt)) continue;
+      if (claim.patches.pending.size === 0 && !agenda.due(claim.renewAt)) continue;
       renew(claim);
     }
     urgent = true;

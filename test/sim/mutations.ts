@@ -21,8 +21,8 @@ export const MUTATIONS: readonly Mutation[] = [
   {
     name: 'counting from the reply',
     file: 'engine/claim.ts',
-    from: 'return this.#sentAt.get(holder.beat) ?? -Infinity;',
-    to: 'return holder.beat === this.#seenBeat ? this.#sentAt.get(holder.beat) : this.#context.clock.now();',
+    from: 'Math.min(sentAt, governor.vouchedAt);',
+    to: 'Math.min(holder.beat === this.#seenBeat ? sentAt : this.#context.clock.now(), governor.vouchedAt);',
     caughtBy: ['exclusion'],
   },
   {
@@ -160,8 +160,8 @@ export const MUTATIONS: readonly Mutation[] = [
   },
   {
     name: 'acknowledging data before it lands',
-    file: 'engine/claim.ts',
-    from: 'if (holder.beat >= (patch.firstBeat ?? Infinity)) patch.settle();',
+    file: 'engine/patches.ts',
+    from: 'if (beat >= (patch.firstBeat ?? Infinity)) patch.settle();',
     to: 'if (patch.firstBeat) patch.settle();',
     caughtBy: ['data'],
   },
