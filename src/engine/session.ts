@@ -1,3 +1,4 @@
+import { waitersInOrder } from '../lock/describe.ts';
 import type { LockRecord } from '../lock/record.ts';
 import type { HolderClock } from '../lock/sightings.ts';
 import { overdueMs } from '../lock/timing.ts';
@@ -19,6 +20,9 @@ const KEY_WATCH_DELAY_MS = 250;
 
 /** How long a session stays after its last use, on top of the lease duration if it needs one. */
 const LINGER_MS = 1500;
+
+/** An idle connection is closed after 50 s. The next in line must not have to open one to lead. */
+const KEEP_WARM_MS = 45_000;
 
 export function shuttingDown(): LockError {
   const detail = 'The sidecar is shutting down, and takes no new requests.';
@@ -250,7 +254,7 @@ export class Session {
 
     const attentive = waits || this.#observers.size > 0;
     const wanted = unsure || (attentive && (replica.copy ? this.#doubts(others, agenda) : !blind));
-    this.#read(wanted, agenda);
+    this.#read(wanted || (waits && this.#warmsUp(record, agenda)), agenda);
     if (this.#closed) return;
     if (this.#wantsWatch(others, agenda)) replica.keepWatching(agenda);
     this.#notify();
@@ -279,6 +283,11 @@ export class Session {
     const unread = late.some((holder) => holder.overdueAt > this.#readAt);
     if (unread || (late.length > 0 && agenda.due(this.#readAt + durationMs / 5))) return true;
     return agenda.due(this.replica.heardAt + durationMs);
+  }
+
+  #warmsUp(record: LockRecord | undefined, agenda: Agenda): boolean {
+    if (!record || !agenda.due(this.replica.confirmed.sentAt + KEEP_WARM_MS)) return false;
+    return waitersInOrder(record)[0]?.incarnation === this.#context.incarnation;
   }
 
   #read(wanted: boolean, agenda: Agenda): void {

@@ -7,7 +7,7 @@ import type { Connection, Credentials } from './credentials.ts';
 const MAX_CALL_SOCKETS = 64;
 
 /** Below the minute after which many load balancers drop an idle connection in silence. */
-const IDLE_MS = 50_000;
+export const IDLE_MS = 50_000;
 
 const TCP_KEEP_ALIVE_MS = 15_000;
 

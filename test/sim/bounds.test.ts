@@ -1,5 +1,6 @@
 // The promises that have a number in them, and the crowds that no seed is large enough for.
 import { beforeEach, expect, test } from 'vitest';
+import { IDLE_MS } from '../../src/kube/pool.ts';
 import { type Sidecar, Stage } from './stage.ts';
 
 let stage: Stage, p: Sidecar, q: Sidecar, r: Sidecar;
@@ -54,12 +55,24 @@ test('a waiter whose watch is frozen is granted within 0.4 D of the release', as
   expect(next.story).toEqual(['waiting', 'granted']);
 });
 
-test('a hand-over is one write, and waiters cost nothing meanwhile', async () => {
+test('the next in line reads often enough to keep its connection, and no other waiter calls', async () => {
+  await stage.settled(p.hold());
+  await stage.settled(times(50, () => q.hold()));
+  await stage.settled(times(50, () => r.hold()));
+  const before = { next: q.link.calls, others: r.link.calls };
+  for (let round = 0; round < 10; round++) {
+    const calls = q.link.calls;
+    await stage.pass(IDLE_MS - 1000, () => q.link.calls > calls);
+    expect(q.link.calls).toBe(calls + 1);
+  }
+  expect(stage.now / (q.link.calls - before.next)).toBeGreaterThan(0.75 * IDLE_MS);
+  expect(r.link.calls).toBe(before.others);
+});
+
+test('a hand-over is one write', async () => {
   const held = await stage.settled(p.hold());
   const [next] = await stage.settled(times(100, () => q.hold()));
-  const calls = q.link.calls;
   await stage.pass(60_000);
-  expect(q.link.calls).toBe(calls);
   const fresh = await stage.settled(r.hold('a', { waitSeconds: 0 }));
   const { version } = stage.record().copy;
   held.connection.close();
