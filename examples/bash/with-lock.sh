@@ -37,7 +37,7 @@ field() {
 }
 
 # The lock is held for as long as this curl lives, so Ctrl-C must not reach it first. The command
-# inherits its pipe: if this script is killed, the lock stays taken until the command has ended.
+# inherits its pipe: if this script gets SIGKILL, the lock stays taken until the command has ended.
 read_clock
 sent_at=$now
 exec {events}< <(
@@ -46,7 +46,9 @@ exec {events}< <(
     --data "{\"waitSeconds\": ${WAIT_SECONDS:-null}}"
 )
 stream=$!
-trap 'kill -KILL "$stream" 2>/dev/null' EXIT
+# Also run on a fatal signal, such as SIGUSR1. The command must go before the lock does.
+group=
+trap 'kill -KILL -- ${group:+"-$group"} "$stream" 2>/dev/null' EXIT
 
 # Only "granted" means that the lock is ours. The status is 200 after a timeout too.
 while :; do

@@ -74,6 +74,16 @@ describe.concurrent('bash', () => {
     expect(await child.exited).toMatchObject({ code: 76 });
   });
 
+  test('a signal that ends the wrapper ends the command before it frees the lock', async () => {
+    const script = 'echo $$; exec sleep 100';
+    const child = startProcess(SCRIPT, ['signalled', 'sh', '-c', script], { env: at(sidecar) });
+    const sleeper = Number(await said(child, /^\d+$/));
+    const next = await sidecar.api.stream('/v1/locks/signalled/hold');
+    child.signal('SIGUSR1');
+    await next.next('granted');
+    expect(isAlive(sleeper)).toBe(false);
+  });
+
   test('the one-liners that the docs warn of do run without the lock', async () => {
     await sidecar.api.post('/v1/locks/theirs/acquire');
     const curl = `curl -s --noproxy '*' ${sidecar.api.url}/v1/locks`;
