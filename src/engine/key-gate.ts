@@ -6,7 +6,7 @@ import { Alarm } from './alarm.ts';
 import type { Context } from './context.ts';
 import type { Governor } from './governor.ts';
 import { isOutside } from './outside-store.ts';
-import { keySpaceOf, missingStore, pinTextOf } from './pin.ts';
+import { Pause, keySpaceOf, missingStore, pinTextOf } from './pin.ts';
 import { Pinning } from './pinning.ts';
 import { Session } from './session.ts';
 import type { Stores } from './sessions.ts';
@@ -30,6 +30,16 @@ interface Home {
 }
 
 /**
+ * A pin that was left while its keys were in use. Should it come back, its store is still active,
+ * and new sessions would take out the entries of the lost holds, whose windows may not have ended.
+ */
+interface LeftPin {
+  readonly number: string;
+  readonly waitMs: number;
+  readonly settlesAt: number;
+}
+
+/**
  * The keys of one lock. The lock's record doesn't list their holds, so its deletion can't wait for
  * them. Instead their windows rest on reads of that record, and one read serves them all.
  */
@@ -49,6 +59,8 @@ export class KeyGate implements Governor {
   #refusal: LockError | undefined;
   /** An entry keeps the lease duration that it began with, so reads keep up with the shortest. */
   #shortestMs = Infinity;
+  #longestMs = 0;
+  #left: LeftPin | undefined;
   #seen: readonly unknown[] = [];
   #opening = 0;
   #openedAt = -Infinity;
@@ -143,6 +155,11 @@ export class KeyGate implements Governor {
     const store = home?.store instanceof Pinning ? home.store.keys : home?.store;
     if (!home || !store || this.#closed) return undefined;
     if (store instanceof LockError) return store;
+    const left = this.#left;
+    const isBack = left && left.number === this.#pinning?.pinNumber;
+    if (isBack && this.#context.clock.now() < left.settlesAt) {
+      return new Pause(this.#name, this.#policy.keys?.store ?? '', left);
+    }
     let session = home.sessions.get(key);
     if (!session) {
       session = new Session(this.#context, store, { name: this.#name, key }, this, () => {
@@ -195,6 +212,7 @@ export class KeyGate implements Governor {
         ? new LockError('unavailable', `"${this.#name}" is being deleted, and grants no keys.`)
         : undefined;
       this.#shortestMs = Math.min(this.#shortestMs, 1000 * record.policy.leaseDurationSeconds);
+      this.#longestMs = Math.max(this.#longestMs, 1000 * record.policy.leaseDurationSeconds);
       if (!record.deleting) this.vouchedAt = confirmed.sentAt;
     } else {
       this.epoch = '';
@@ -210,6 +228,11 @@ export class KeyGate implements Governor {
   /** Before any of its sessions steps again, and takes the new home's vouching for its own. */
   #leave({ store, sessions }: Home): void {
     if (store instanceof Pinning) store.close();
+    if (store instanceof Pinning && store.pinNumber && sessions.size > 0) {
+      const waitMs = this.#longestMs + 1000 * this.#policy.lockDelaySeconds;
+      const settlesAt = this.#context.clock.now() + waitMs;
+      this.#left = { number: store.pinNumber, waitMs, settlesAt };
+    }
     this.#opening += 1;
     for (const session of sessions.values()) session.retire();
     this.#opening -= 1;
@@ -228,7 +251,8 @@ export class KeyGate implements Governor {
     if (!this.#home?.sessions.size) {
       if (this.#opening > 0) return;
       const pinning = this.#pinning;
-      const closeAt = pinning ? Math.max(this.#openedAt, pinning.busyUntil) + LINGER_MS : -Infinity;
+      const idleAt = pinning ? Math.max(this.#openedAt, pinning.busyUntil) + LINGER_MS : -Infinity;
+      const closeAt = Math.max(idleAt, this.#left?.settlesAt ?? -Infinity);
       if (clock.now() < closeAt) this.#alarm.set(closeAt);
       else this.close();
       return;

@@ -62,7 +62,7 @@ export function misconfigured(detail: string): LockError {
 
 /** The pause after a new pin. It is no outage: it ends in a known time, and is worth waiting for. */
 export class Pause extends LockError {
-  constructor(name: string, store: string, { waitMs }: Pin) {
+  constructor(name: string, store: string, { waitMs }: Pick<Pin, 'waitMs'>) {
     super(
       'unavailable',
       `The store "${store}" was restarted, emptied or moved, and earlier holders may still be at ` +

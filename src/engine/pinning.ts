@@ -48,6 +48,8 @@ function refusalOf(failure: Failure): LockError {
 export class Pinning {
   /** The keys, while the store is known to be the pinned one. */
   keys: Store | undefined;
+  /** The number of the pin that `keys` were opened under. */
+  pinNumber: string | undefined;
   /** Why `keys` is missing, by the last check. */
   refusal: LockError | undefined;
 
@@ -164,6 +166,7 @@ export class Pinning {
     const { lock, store } = this.#parts;
     this.#alarm.cancel();
     this.#settlesAt = -Infinity;
+    this.pinNumber = pin.number;
     this.keys = store.keys(bindingOf(keySpaceOf(lock.replica.address.name, copy), pin), {
       lockDelayMs: () => 1000 * (lock.record?.policy.lockDelaySeconds ?? 0),
       onUnbound: () => {

@@ -198,6 +198,18 @@ describe.concurrent('pinning', () => {
     expect(await pinOf(lock)).toBe(pin);
   });
 
+  test('a pin that is removed and put back frees no key before its windows have ended', async () => {
+    const lock = await declare('split');
+    const old = await hold(a, lock);
+    const annotate = (pin: string | null) =>
+      ns.patch('leases', lock, { metadata: { annotations: { 'leasehold.dev/store': pin } } });
+    const pin = await pinOf(lock);
+    await annotate(null);
+    await eventually(() => old.stream.names.includes('lost'));
+    await annotate(pin);
+    await expectSuccession(old, await queue(a, lock));
+  });
+
   test('of sidecars with two servers that all begin at once, one wins', async () => {
     const lock = await declare('split', 60);
     const tries = await Promise.all([a, b, newcomer].map((one) => acquire(one, lock, 'k')));
