@@ -19,3 +19,8 @@ export function commandEnvironment(hold: HoldInfo, dataUrl: string): NodeJS.Proc
   for (const name of OWN_FLAGS) delete env[`LEASEHOLD_${name}`];
   return env;
 }
+
+/** An entry of the command's environment that only this hold's processes have. */
+export function markOf(env: NodeJS.ProcessEnv): string {
+  return `LEASEHOLD_DATA_URL=${env.LEASEHOLD_DATA_URL}`;
+}

@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { markOf } from './environment.ts';
 import { type ForegroundJob, ownsTerminal, prepareJob } from './foreground.ts';
 import {
   type Deadlines,
@@ -57,7 +58,7 @@ export class GuardedCommand {
       watchdog.on('error', () => resolve(undefined)).on('disconnect', () => resolve(undefined));
       watchdog.on('message', (report: Report) => {
         if (report.report === 'ready') this.#launch(launch);
-        else if (report.report === 'guarding') this.#guarded(report.pid);
+        else if (report.report === 'guarding') this.#guarded(report.pid, launch);
         else resolve(report);
       });
     });
@@ -94,15 +95,15 @@ export class GuardedCommand {
       return;
     }
     this.#job = prepareJob(launch, (pid) =>
-      this.#send({ order: 'adopt', pid, shell: this.#job?.shell.pid }),
+      this.#send({ order: 'adopt', pid, shell: this.#job?.shell.pid, mark: markOf(launch.env) }),
     );
     this.#job.shell
       .on('error', () => this.#send({ order: 'exited', code: 126 }))
       .on('exit', (code, signal) => this.#send({ order: 'exited', code: exitCode(code, signal) }));
   }
 
-  #guarded(pid: number): void {
-    this.#tree = new ProcessTree(pid);
+  #guarded(pid: number, { env }: Launch): void {
+    this.#tree = new ProcessTree(pid, this.#job && markOf(env));
     this.#armBackup();
     for (const order of this.#early) this.#send(order);
     this.#job?.open();

@@ -22,7 +22,12 @@ export type Order =
   /** Start the command. As its parent, the watchdog knows of it whenever `run` dies. */
   | ({ readonly order: 'start' } & Launch)
   /** `run` has made the command's process, which waits until this is acknowledged. */
-  | { readonly order: 'adopt'; readonly pid: number; readonly shell: number | undefined }
+  | {
+      readonly order: 'adopt';
+      readonly pid: number;
+      readonly shell: number | undefined;
+      readonly mark: string;
+    }
   /** An adopted command has exited. */
   | { readonly order: 'exited'; readonly code: number }
   | { readonly order: 'signal'; readonly signal: NodeJS.Signals }

@@ -15,15 +15,25 @@ export interface ProcessInfo {
   readonly zombie: boolean;
 }
 
-function fromProc(pid: string): ProcessInfo[] {
-  let stat: string;
+function readProc(pid: number | string, file: string): string | undefined {
   try {
-    stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
+    return readFileSync(`/proc/${pid}/${file}`, 'latin1');
   } catch (error) {
     // It has ended, or is hidden from us. Any other failure must not pass for its end.
-    if (/^E(NOENT|SRCH|ACCES|PERM)$/.test((error as NodeJS.ErrnoException).code ?? '')) return [];
+    const { code = '' } = error as NodeJS.ErrnoException;
+    if (/^E(NOENT|SRCH|ACCES|PERM)$/.test(code)) return undefined;
     throw error;
   }
+}
+
+/** Whether it started with `mark` in its environment. Known on Linux alone. */
+function hasMark(pid: number, mark: string): boolean {
+  return readProc(pid, 'environ')?.split('\0').includes(mark) ?? false;
+}
+
+function fromProc(pid: string): ProcessInfo[] {
+  const stat = readProc(pid, 'stat');
+  if (stat === undefined) return [];
   // See proc_pid_stat(5). The name, in parentheses, may hold anything.
   const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
   const [, parent = 0, group = 0, session = 0, , foreground = 0] = fields.map(Number);
@@ -69,10 +79,18 @@ export class ProcessTree {
   readonly leader: number;
   /** A process that was seen to belong still does once it is an orphan. */
   #known = new Set<string>();
+  readonly #isMarked: (info: ProcessInfo) => boolean;
 
-  constructor(leader: number) {
+  /**
+   * A terminal's job shares its session with strangers, and `mark` tells its orphans from them.
+   * Give it before the job runs. The shell that made the job has the mark too, and is no part of it.
+   */
+  constructor(leader: number, mark?: string) {
     if (!(leader > 1)) throw new Error(`${leader} is no command's process group`);
     this.leader = leader;
+    const [job] = fromProc(String(leader));
+    this.#isMarked = ({ pid, session }) =>
+      !!mark && !!job && session === job.session && pid !== job.parent && hasMark(pid, mark);
   }
 
   living(): ProcessInfo[] {
@@ -80,8 +98,11 @@ export class ProcessTree {
     const children = Map.groupBy(all, ({ parent }) => parent);
     const members = new Set(
       all.filter(
-        ({ group, session, birth }) =>
-          group === this.leader || session === this.leader || this.#known.has(birth),
+        (info) =>
+          info.group === this.leader ||
+          info.session === this.leader ||
+          this.#known.has(info.birth) ||
+          this.#isMarked(info),
       ),
     );
     for (const { pid } of members) for (const child of children.get(pid) ?? []) members.add(child);

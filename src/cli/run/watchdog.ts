@@ -39,7 +39,7 @@ class Watchdog {
   obey(order: Order): void {
     if (order.order === 'deadlines') this.#setDeadlines(order);
     else if (order.order === 'start') this.#start(order);
-    else if (order.order === 'adopt') this.#adopt(order.pid, order.shell);
+    else if (order.order === 'adopt') this.#adopt(order);
     else if (order.order === 'exited') void this.#finish(order.code);
     else if (order.order === 'terminate') this.#terminate();
     else this.#signal(order.signal);
@@ -109,14 +109,14 @@ class Watchdog {
     }
   }
 
-  #adopt(pid: number, shell: number | undefined): void {
+  #adopt({ pid, shell, mark }: Extract<Order, { order: 'adopt' }>): void {
     this.#adopted = true;
     this.#shell = shell;
-    this.#guard(pid);
+    this.#guard(pid, mark);
   }
 
-  #guard(pid: number): void {
-    this.#tree = new ProcessTree(pid);
+  #guard(pid: number, mark?: string): void {
+    this.#tree = new ProcessTree(pid, mark);
     this.#enforce();
     report({ report: 'guarding', pid });
   }

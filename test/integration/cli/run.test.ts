@@ -255,6 +255,14 @@ describe.concurrent('--supervise', () => {
   });
 });
 
+/** Runs a shell script that gets Node and the executable as its arguments. */
+function onTerminal(script: string) {
+  const pty = 'import pty, sys; pty.spawn(sys.argv[1:])';
+  return startProcess('python3', ['-c', pty, 'sh', script, process.execPath, executable()], {
+    env: { KUBECONFIG: ns.kubeconfig },
+  });
+}
+
 test.concurrent('on a terminal it says whom it waits for, and lends the terminal', async () => {
   const holder = await sidecar.api.stream('/v1/locks/tty/hold');
   await holder.next('granted');
@@ -265,14 +273,7 @@ test.concurrent('on a terminal it says whom it waits for, and lends the terminal
     outer,
     `"$1" "$2" run tty -- sh ${inner}; echo "code $?"; read -r word; echo "$word" >${outer}.out`,
   );
-  const pty = 'import pty, sys; pty.spawn(sys.argv[1:])';
-  const terminal = startProcess(
-    'python3',
-    ['-c', pty, 'sh', outer, process.execPath, executable()],
-    {
-      env: { KUBECONFIG: ns.kubeconfig },
-    },
-  );
+  const terminal = onTerminal(outer);
   const type = (keys: string) => terminal.process.stdin!.write(keys);
   await said(terminal, /waiting for tty, held by rival \(number 1 in line\)/);
   holder.close();
@@ -286,4 +287,25 @@ test.concurrent('on a terminal it says whom it waits for, and lends the terminal
   await terminal.exited;
   expect(readFileSync(`${outer}.out`, 'utf8')).toBe('mine again\n');
   expect((await ns.get('leases', 'tty')).spec.holderIdentity).toBeFalsy();
+});
+
+test.concurrent('on a terminal, Ctrl-C leaves nothing at work in another group', async () => {
+  const directory = temporaryDirectory();
+  const [inner, outer] = [join(directory, 'inner.sh'), join(directory, 'outer.sh')];
+  writeFileSync(inner, `timeout 100 sh -c 'echo "worker $$"; exec sleep 100' & wait`);
+  writeFileSync(
+    outer,
+    `timeout 100 sh -c 'echo "bystander $$"; exec sleep 100' &
+    "$1" "$2" run stray -- sh ${inner}; read -r _; kill $!`,
+  );
+  const terminal = onTerminal(outer);
+  const worker = Number(await said(terminal, /^worker (\d+)/));
+  const bystander = Number(await said(terminal, /^bystander (\d+)/));
+  const next = await sidecar.api.stream('/v1/locks/stray/hold');
+  terminal.process.stdin!.write('\x03');
+  await next.next('granted');
+  const alive = { worker: isAlive(worker), bystander: isAlive(bystander) };
+  terminal.process.stdin!.write('\n');
+  expect(alive).toEqual({ worker: false, bystander: true });
+  await terminal.exited;
 });
