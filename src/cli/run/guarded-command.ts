@@ -11,12 +11,15 @@ import {
   exitCode,
   machineMs,
 } from './orders.ts';
-import { ProcessTree } from './process-tree.ts';
+import { ProcessTree, sessionsWith } from './process-tree.ts';
 
 /** How long after the watchdog's deadline this process kills the command itself. */
 const BACKUP_DELAY_MS = 25;
 
 const POLL_MS = 20;
+
+/** A process shows no environment while it changes programs, so one look can miss it. */
+const LOOKS = 5;
 
 /** As sysexits.h has it: an internal failure. */
 const EXIT_SOFTWARE = 70;
@@ -64,7 +67,7 @@ export class GuardedCommand {
     });
     this.#over = true;
     clearTimeout(this.#backup);
-    if (!ending) while (this.#tree?.kill()) await sleep(POLL_MS);
+    if (!ending) await this.#killUnguarded(launch);
     // The shell has yet to give the terminal back.
     const shell = this.#job?.shell;
     shell?.stdio[3]?.destroy();
@@ -107,6 +110,19 @@ export class GuardedCommand {
     this.#armBackup();
     for (const order of this.#early) this.#send(order);
     this.#job?.open();
+  }
+
+  async #killUnguarded({ env }: Launch): Promise<void> {
+    while (this.#tree?.kill()) await sleep(POLL_MS);
+    if (this.#tree || this.#job) return;
+    // The watchdog may have died between starting the command and saying so.
+    for (let look = 0; look < LOOKS; look++) {
+      for (const session of sessionsWith(markOf(env))) {
+        const tree = new ProcessTree(session);
+        while (tree.kill()) await sleep(POLL_MS);
+      }
+      await sleep(POLL_MS);
+    }
   }
 
   #armBackup(): void {

@@ -61,6 +61,12 @@ export function listProcesses(platform = process.platform): ProcessInfo[] {
     .flatMap(fromProc);
 }
 
+/** The sessions in which some process has `mark`. */
+export function sessionsWith(mark: string): number[] {
+  const marked = listProcesses().filter(({ pid }) => hasMark(pid, mark));
+  return [...new Set(marked.flatMap(({ session }) => session ?? []))];
+}
+
 /** A negative `pid` is a group. One that has ended, or that we may not signal, is passed over. */
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   try {

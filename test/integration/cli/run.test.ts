@@ -188,6 +188,15 @@ describe.concurrent('never two holders', () => {
     expect(await child.exited).toMatchObject({ code: 70 });
   });
 
+  test('the same when the watchdog is killed as the command starts', { repeats: 2 }, async () => {
+    const child = start(['stillborn'], 'echo $$; kill -KILL $PPID; exec sleep 100');
+    const pid = Number(await said(child, /^\d+$/));
+    const next = await sidecar.api.stream('/v1/locks/stillborn/hold');
+    await next.next('granted');
+    next.close();
+    expect(isAlive(pid)).toBe(false);
+  });
+
   test('one that ignores a yield is killed within the grace period', async () => {
     await withPolicy('deaf', { yieldGraceSeconds: 2 });
     const child = start(['deaf'], STUBBORN);
