@@ -5,6 +5,7 @@ commonLabels: {}
 
 # One image serves the operator and the injected sidecars.
 image:
+  # Without a tag.
   repository: leasehold
   # By default the chart's appVersion.
   tag: ''

@@ -100,15 +100,32 @@ describe.concurrent('rendered', () => {
   test("extra labels can't break the selector, and a digest pins the sidecar too", async () => {
     const digest = `sha256:${'a'.repeat(64)}`;
     const podLabels = { 'app.kubernetes.io/name': 'other', team: 'a: b' };
-    const pod = podOf(await render({ image: { digest }, operator: { podLabels } }));
+    const repository = 'registry.example.com:5000/leasehold';
+    const pod = podOf(await render({ image: { repository, digest }, operator: { podLabels } }));
     expect(pod.metadata.labels).toMatchObject({
       'app.kubernetes.io/name': 'leasehold',
       team: 'a: b',
     });
-    expect(pod.spec.containers[0].args).toContain(`--sidecar-image=leasehold@${digest}`);
+    expect(pod.spec.containers[0].args).toContain(`--sidecar-image=${repository}@${digest}`);
+  });
+
+  test('a map or list that is left blank counts as empty', async () => {
+    const blank = (values: object): object =>
+      Object.fromEntries(
+        Object.entries(values).map(([name, value]) => {
+          if (typeof value !== 'object') return [name, value];
+          if (Object.keys(value).length === 0) return [name, null];
+          return [name, Array.isArray(value) ? value : blank(value)];
+        }),
+      );
+    const values = blank(parse(readFileSync(join(CHART, 'values.yaml'), 'utf8')));
+    expect(await render(values)).toEqual(await render());
   });
 
   test.each([
+    [{ image: { repository: 'registry.example.com:5000/leasehold:0.1.0' } }, 'repository'],
+    [{ image: { repository: null } }, 'repository'],
+    [{ operator: { logLevel: null } }, 'logLevel'],
     [{ replicas: 3 }, 'replicas'],
     [{ operator: { replica: 3 } }, 'replica'],
     [{ webhook: { enabled: 'no' } }, 'enabled'],

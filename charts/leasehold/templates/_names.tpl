@@ -22,7 +22,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   "app.kubernetes.io/version" .Chart.AppVersion
   "app.kubernetes.io/managed-by" .Release.Service
   "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_") -}}
-{{- merge (include "leasehold.selectorLabels" . | fromYaml) $labels .Values.commonLabels | toYaml }}
+{{- merge (include "leasehold.selectorLabels" . | fromYaml) $labels (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* Takes the root and further labels, which can't replace the chart's own. */}}
