@@ -48,12 +48,23 @@ function pullPolicy(text: string): string {
 
 const SIDECAR_RESOURCES = '{"requests":{"cpu":"10m","memory":"96Mi"},"limits":{"memory":"256Mi"}}';
 
-/** A mistake here would otherwise show only when the API server refuses every injected pod. */
-function resources(text: string): object {
-  const isAmount = (amount: unknown): boolean =>
-    /^[\d.]+([a-z]{0,2}|e[-+]?\d+)$/i.test(String(amount));
+const QUANTITY = /^(\d+\.?\d*|\.\d+)(?:([numkMGTPE]?)|([KMGTPE])i|[eE]([-+]?\d+))$/;
+
+/** The size of a Kubernetes quantity, such as `96Mi` or `10m`. */
+function quantity(field: string, amount: unknown): number {
+  const [, digits, decimal, binary, exponent] = QUANTITY.exec(String(amount)) ?? [];
+  if (digits === undefined) {
+    throw new InvalidArgumentError(`${field} must be a quantity, such as 96Mi or 10m.`);
+  }
+  if (binary) return Number(digits) * 1024 ** ('KMGTPE'.indexOf(binary) + 1);
+  return Number(`${digits}e${exponent ?? 3 * ('num kMGTPE'.indexOf(decimal || ' ') - 3)}`);
+}
+
+type Resources = Partial<Record<'requests' | 'limits', Record<string, unknown>>>;
+
+function parseResources(text: string): Resources {
   const isSection = ([name, section]: [string, unknown]): boolean =>
-    /^(requests|limits)$/.test(name) && isObject(section) && Object.values(section).every(isAmount);
+    /^(requests|limits)$/.test(name) && isObject(section);
   try {
     const value: unknown = JSON.parse(text);
     if (isObject(value) && Object.entries(value).every(isSection)) return value;
@@ -61,6 +72,19 @@ function resources(text: string): object {
     // Explained below.
   }
   throw new InvalidArgumentError(`Write JSON such as ${SIDECAR_RESOURCES}.`);
+}
+
+/** A mistake here would otherwise show only when the API server refuses every injected pod. */
+function resources(text: string): Resources {
+  const value = parseResources(text);
+  const { requests = {}, limits = {} } = value;
+  for (const name of Object.keys({ ...requests, ...limits })) {
+    const request = quantity(`requests.${name}`, requests[name] ?? 0);
+    if (name in limits && request > quantity(`limits.${name}`, limits[name])) {
+      throw new InvalidArgumentError(`requests.${name} is above limits.${name}.`);
+    }
+  }
+  return value;
 }
 
 export function register(program: Command): void {

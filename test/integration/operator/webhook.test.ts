@@ -362,6 +362,8 @@ test.concurrent.each([
   [WEBHOOK, '--webhook-cert-dir'],
   [['--sidecar-image=x'], '--webhook-listen'],
   [['--sidecar-resources={"limit":{}}'], '--sidecar-resources'],
+  [['--sidecar-resources={"limits":{"memory":"64MB"}}'], 'limits.memory'],
+  [['--sidecar-resources={"requests":{"memory":"1Gi"},"limits":{"memory":"1G"}}'], 'above'],
 ])('the flags %j stop start-up with one line', async (args, named) => {
   const { code, stderr } = await runLeasehold(['operator', ...args], {
     env: { KUBECONFIG: home.kubeconfig },
