@@ -8,13 +8,15 @@ import { printable } from './terminal.ts';
 
 export async function runCleanup(flags: CleanupFlags): Promise<void> {
   const { client } = await connect(flags);
+  // Beside --watch-namespace, as with the operator's own flags, --namespace is only its home.
+  const namespaces =
+    flags.watchNamespace ?? (flags.namespace === undefined ? [] : [flags.namespace]);
   const outcome = await new Cleanup({
     client,
     clock: systemClock,
     random: systemRandom,
     log: createLogger('silent'),
-    // Beside --watch-namespace, as with the operator's own flags, --namespace is only its home.
-    namespaces: flags.watchNamespace ?? (flags.namespace === undefined ? [] : [flags.namespace]),
+    namespaces,
     timeoutMs: flags.timeout,
     tell: (line) => console.log(printable(line)),
   }).run();
@@ -26,7 +28,8 @@ export async function runCleanup(flags: CleanupFlags): Promise<void> {
     throw new UsageError(`timed out: ${obstacles}. Stop these apps, then run it again.`);
   }
   const locks = `${outcome.locks} ${outcome.locks === 1 ? 'lock' : 'locks'}`;
+  const scope = namespaces.join(', ') || 'all namespaces';
   console.log(
-    `Cleaned up ${locks}. No finalizer or holder label is left to wait for the operator.`,
+    `Cleaned up ${locks} in ${scope}. No finalizer or holder label is left there to wait for the operator.`,
   );
 }

@@ -43,7 +43,7 @@ describe.concurrent('leasehold cleanup', () => {
     await consistently(async () => (await finalizersIn(ns)).length === 6, 500, 200);
     await ns.patch('leases', 'held', stateOf([]));
     expect(await child.exited).toMatchObject({ code: 0 });
-    expect(child.lines.at(-1)).toContain('Cleaned up 2 locks');
+    expect(child.lines.at(-1)).toContain(`Cleaned up 2 locks in ${ns.name}.`);
     await condition(ns, 'held', 'Ready', { reason: 'CleanedUp' });
     expect(await finalizersIn(ns)).toEqual([]);
 
