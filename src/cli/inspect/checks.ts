@@ -1,5 +1,5 @@
 import type { KubeFailure } from '../../kube/failure.ts';
-import { type KubeObject, LEASES, type Resource } from '../../kube/resources.ts';
+import { type KubeObject, LEASES, type Metadata, type Resource } from '../../kube/resources.ts';
 import { listAll } from '../../kube/watch.ts';
 import { decode } from '../../lock/codec.ts';
 import {
@@ -7,6 +7,7 @@ import {
   type DistributedLock,
   MANAGED_SELECTOR,
 } from '../../operator/resource.ts';
+import { LEASE_STORE } from '../../protocol/names.ts';
 import { type Lease, copyOf } from '../../stores/lease-object.ts';
 import type { Cluster } from '../cluster.ts';
 import type { DoctorFlags } from '../commands/doctor.ts';
@@ -30,11 +31,15 @@ const OLDEST_MINOR = 29;
 const LOCK_VERBS = ['get', 'list', 'watch', 'create', 'update'];
 
 const NAMESPACES: Resource = { group: '', version: 'v1', plural: 'namespaces' };
+const ACCOUNTS: Resource = { group: '', version: 'v1', plural: 'serviceaccounts' };
+const DEPLOYMENTS: Resource = { group: 'apps', version: 'v1', plural: 'deployments' };
 const WEBHOOKS: Resource = {
   group: 'admissionregistration.k8s.io',
   version: 'v1',
   plural: 'mutatingwebhookconfigurations',
 };
+
+const CHART_SELECTOR = 'app.kubernetes.io/name=leasehold';
 
 const INSTALL = 'Install the Helm chart, as docs/install.md describes';
 
@@ -51,6 +56,14 @@ export async function checkConnection({ client }: Patient): Promise<Finding> {
         : 'Check --kubeconfig and --context, and that `kubectl version` reaches the cluster.';
     return fail(reply.message, fix);
   }
+  // Anyone may read the version.
+  const discovery = await client.getPath('/api');
+  if (!discovery.ok && discovery.message.includes('system:anonymous')) {
+    return fail(
+      `no credentials were sent to ${client.server}`,
+      'Log in, or choose a --context that has a user.',
+    );
+  }
   const version = reply.body?.gitVersion ?? 'of an unknown version';
   const detail = `Kubernetes ${version} at ${client.server}`;
   const tooOld = Number(/^v1\.(\d+)/.exec(version)?.[1]) < OLDEST_MINOR;
@@ -65,8 +78,36 @@ export async function checkNamespace({ client, namespace }: Patient): Promise<Fi
   return fail(`${namespace} does not exist`, 'Create it, or choose another with -n.');
 }
 
-export async function checkRights({ client, namespace, lock, flags }: Patient): Promise<Finding> {
-  const { account } = flags;
+/** The chart's Deployments, each named as its operator's Lease. None if they can't be listed. */
+async function releases({ client, flags }: Patient): Promise<Metadata[]> {
+  const list = await listAll<KubeObject>(client, {
+    resource: DEPLOYMENTS,
+    namespace: flags.operatorNamespace,
+    labelSelector: CHART_SELECTOR,
+  });
+  const all = list.ok ? list.body.items.map(({ metadata }) => metadata) : [];
+  return all.filter(({ name }) => name.endsWith('-operator'));
+}
+
+async function hasKeysOnLeases({ client, namespace, lock }: Patient): Promise<boolean> {
+  if (lock === undefined) return false;
+  const reply = await client.call<Lease>('get', { resource: LEASES, namespace, name: lock });
+  const decoded = reply.ok ? decode(copyOf(reply.body)) : undefined;
+  return decoded?.kind === 'record' && decoded.record.policy.keys?.store === LEASE_STORE;
+}
+
+export async function checkRights(patient: Patient): Promise<Finding> {
+  const { client, namespace, lock } = patient;
+  const { account } = patient.flags;
+  // RBAC judges a name whether or not an account has it.
+  if (account) {
+    const reply = await client.call('get', { resource: ACCOUNTS, namespace, name: account });
+    if (!reply.ok && reply.status === 404) {
+      const fix = "Create it, or name the one in the pod's serviceAccountName.";
+      return fail(`service account ${account} does not exist in ${namespace}`, fix);
+    }
+  }
+  const keyed = await hasKeysOnLeases(patient);
   const plural = account ? 'localsubjectaccessreviews' : 'selfsubjectaccessreviews';
   const resource = { group: 'authorization.k8s.io', version: 'v1', plural };
   const target = { resource, namespace: account && namespace };
@@ -84,7 +125,7 @@ export async function checkRights({ client, namespace, lock, flags }: Patient): 
       group: LEASES.group,
       resource: LEASES.plural,
       namespace,
-      name: lock,
+      name: keyed ? undefined : lock,
       verb,
     };
     const body = { spec: { ...subject, resourceAttributes } };
@@ -93,13 +134,20 @@ export async function checkRights({ client, namespace, lock, flags }: Patient): 
     if (!reply.body.status.allowed) missing.push(verb);
   }
   const who = account ? `service account ${account}` : 'you';
-  const what = `${lock ? `the Lease ${lock}` : 'all Leases'} in ${namespace}`;
+  let what = `all Leases in ${namespace}`;
+  let narrow = 'If rights to one lock are enough, check those: leasehold doctor NAME.';
+  if (keyed) {
+    what += `, as the keys of ${lock} need`;
+    narrow = 'Each key has a Lease of its own.';
+  } else if (lock) {
+    what = `the Lease ${lock} in ${namespace}`;
+    narrow = `Add the account to spec.serviceAccountNames of the DistributedLock ${lock}.`;
+  }
   if (missing.length === 0) return ok(`${who} may ${LOCK_VERBS.join(', ')} ${what}`);
+  const [release] = await releases(patient);
+  const role = release?.name.replace(/-operator$/, '-sidecar') ?? 'leasehold-sidecar';
   const grantee = account ? `--serviceaccount=${namespace}:${account}` : '--user=USER';
-  const binding = `kubectl -n ${namespace} create rolebinding leasehold-${account ?? 'user'} --clusterrole=leasehold-sidecar ${grantee}`;
-  const narrow = lock
-    ? `Add the account to spec.serviceAccountNames of the DistributedLock ${lock}.`
-    : 'If rights to one lock are enough, check those: leasehold doctor NAME.';
+  const binding = `kubectl -n ${namespace} create rolebinding leasehold-${account ?? 'user'} --clusterrole=${role} ${grantee}`;
   return fail(
     `${who} may not ${missing.join(', ')} ${what}`,
     `${narrow} For all locks: ${binding}`,
@@ -114,39 +162,47 @@ export async function checkDefinition({ client }: Patient): Promise<Finding> {
   return fail(`${plural}.${group} is not installed, so only undeclared locks work`, `${INSTALL}.`);
 }
 
-/** The chart names the operator's Lease after its release, always with this ending. */
-function isOperatorLease({ metadata }: Lease): boolean {
-  return /leasehold.*-operator$/.test(metadata.name);
-}
-
-export async function checkOperator({ client, flags }: Patient): Promise<Finding> {
-  const namespace = flags.operatorNamespace;
+export async function checkOperator(patient: Patient): Promise<Finding> {
+  const namespace = patient.flags.operatorNamespace;
   const selection = { resource: LEASES, namespace, labelSelector: MANAGED_SELECTOR };
-  const list = await listAll<Lease>(client, selection);
+  const [list, installed] = await Promise.all([
+    listAll<Lease>(patient.client, selection),
+    releases(patient),
+  ]);
   if (!list.ok) return unknown(list);
-  const leases = list.body.items.filter((lease) =>
-    namespace ? lease.metadata.name.endsWith('-operator') : isOperatorLease(lease),
-  );
-  const statuses = leases.map((lease) => {
-    const { name, namespace = '' } = lease.metadata;
-    return lockStatus({ namespace, name }, decode(copyOf(lease)), Date.now());
-  });
+  // An app's election may be named "db-operator" too, so the ending alone is the last resort.
+  const usualName = namespace && installed.length === 0 ? /-operator$/ : /leasehold.*-operator$/;
+  const isOperators = ({ name, namespace }: Metadata): boolean =>
+    usualName.test(name) || installed.some((it) => it.name === name && it.namespace === namespace);
+  const statuses = list.body.items
+    .filter(({ metadata }) => isOperators(metadata))
+    .map((lease) => {
+      const { name, namespace = '' } = lease.metadata;
+      return lockStatus({ namespace, name }, decode(copyOf(lease)), Date.now());
+    });
   for (const status of statuses) {
     if (status.state !== 'held') continue;
     const standby = `${status.waiters.length} standing by`;
     return ok(`${status.holders[0]?.identity} leads in ${status.namespace}, ${standby}`);
   }
   const [stopped] = statuses;
-  if (!stopped) {
-    const fix = `${INSTALL}, or name its namespace with --operator-namespace.`;
-    return fail('none was found, so declared locks get no policy and pods no sidecar', fix);
+  if (stopped) {
+    const renewTime = 'renewTime' in stopped ? stopped.renewTime : undefined;
+    const since = renewTime ? ` (last renewed ${age(renewTime, Date.now())} ago)` : '';
+    return fail(
+      `no replica leads in ${stopped.namespace}${since}. Locks work, but new policy and status wait`,
+      `kubectl -n ${stopped.namespace} logs deployment/${stopped.name}`,
+    );
   }
-  const renewTime = 'renewTime' in stopped ? stopped.renewTime : undefined;
-  const since = renewTime ? ` since ${age(renewTime, Date.now())} ago` : '';
-  return fail(
-    `no replica leads in ${stopped.namespace}${since}. Locks work, but new policy and status wait`,
-    `kubectl -n ${stopped.namespace} logs deployment/${stopped.name}`,
-  );
+  const [release] = installed;
+  if (release) {
+    return fail(
+      `the chart is installed, but no replica leads in ${release.namespace}`,
+      `See whether its pods can pull the image and start: kubectl -n ${release.namespace} describe pods -l ${CHART_SELECTOR}`,
+    );
+  }
+  const fix = `${INSTALL}, or name its namespace with --operator-namespace.`;
+  return fail('none was found, so declared locks get no policy and pods no sidecar', fix);
 }
 
 interface WebhookConfiguration extends KubeObject {

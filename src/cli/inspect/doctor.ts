@@ -43,7 +43,8 @@ async function examine(lock: string | undefined, flags: DoctorFlags): Promise<Ch
     patient = { ...(await connect(flags)), lock, flags };
   } catch (error) {
     if (!(error instanceof UsageError)) throw error;
-    return [{ check: 'connection', result: 'fail', detail: error.message }];
+    const fix = 'Check --kubeconfig, KUBECONFIG and --context.';
+    return [{ check: 'connection', result: 'fail', detail: error.message, fix }];
   }
   const connection = { check: 'connection', ...(await checkConnection(patient)) };
   if (connection.result === 'fail') return [connection];

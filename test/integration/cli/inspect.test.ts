@@ -1,13 +1,21 @@
+import { once } from 'node:events';
 import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { delimiter, join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { parse, stringify } from 'yaml';
 import {
   type Namespace,
+  ROOT,
   type Sidecar,
+  eventually,
+  findProgram,
   freePort,
   freshNamespace,
+  onCleanUp,
+  output,
   runLeasehold,
+  startCluster,
   startLeasehold,
   startOperator,
   startSidecar,
@@ -225,13 +233,128 @@ describe.concurrent('doctor', () => {
     expect(admins).toMatchObject({ code: 1, rbac });
   });
 
-  test('it says why it has no connection', async () => {
+  const failure = (detail: string, fix = '') => ({
+    result: 'fail',
+    detail: expect.stringContaining(detail),
+    fix: expect.stringContaining(fix),
+  });
+
+  test('it says why it has no connection, and checks nothing else', async () => {
     const server = `https://127.0.0.1:${await freePort()}`;
-    const KUBECONFIG = ns.cluster.writeKubeconfig(ns.name, { server });
-    expect(await doctor([], { KUBECONFIG })).toMatchObject({
+    const using = (changes: object) =>
+      doctor([], { KUBECONFIG: ns.cluster.writeKubeconfig(ns.name, changes) });
+    const only = (connection: object) => ({
       code: 1,
-      connection: { result: 'fail', detail: expect.stringContaining('127.0.0.1') },
+      connection: expect.objectContaining(connection),
     });
+    expect(await using({ server })).toEqual(only(failure('127.0.0.1', '--kubeconfig')));
+    expect(await using({ token: 'expired' })).toEqual(only(failure('401', 'Log in again')));
+    expect(await using({ token: '' })).toEqual(only(failure('no credentials', 'Log in')));
+    expect(await doctor(['--context=typo'])).toEqual(only(failure('"typo"', '--context')));
+  });
+
+  test('it fails a cluster that is too old', async () => {
+    const old = createServer((request, response) => {
+      response.statusCode = request.url === '/version' ? 200 : 404;
+      response.end('{"gitVersion": "v1.28.15-eks-1"}');
+    });
+    const port = await freePort();
+    await once(old.listen(port, '127.0.0.1'), 'listening');
+    onCleanUp(() => old.close());
+    const KUBECONFIG = ns.cluster.writeKubeconfig(ns.name, { server: `http://127.0.0.1:${port}` });
+    expect((await doctor([], { KUBECONFIG })).connection).toMatchObject(failure('v1.28', '1.29'));
+  });
+
+  test('it fails a namespace that is missing or being deleted, and a missing account', async () => {
+    const own = await freshNamespace();
+    await own.cluster.call('DELETE', `/api/v1/namespaces/${own.name}`);
+    expect((await doctor(['-n', 'typo'])).namespace).toMatchObject(failure('does not exist'));
+    expect(await doctor(['-n', own.name, '--account=typo'])).toMatchObject({
+      namespace: failure('being deleted'),
+      rbac: failure('typo does not exist'),
+    });
+  });
+
+  test("rights to a lock's Lease are too few for its keys on Leases", async () => {
+    await withPolicy('on-leases', { keys: { store: 'kubernetes' } });
+    await withPolicy('outside', { keys: { store: 'redis' } });
+    const { kubeconfig: KUBECONFIG } = await ns.serviceAccount([
+      {
+        apiGroups: ['coordination.k8s.io'],
+        resources: ['leases'],
+        resourceNames: ['on-leases', 'outside'],
+        verbs: ['get', 'list', 'watch', 'create', 'update'],
+      },
+    ]);
+    const { rbac } = await doctor(['on-leases'], { KUBECONFIG });
+    expect(rbac).toMatchObject(failure('the keys of on-leases', 'create rolebinding'));
+    expect(rbac.fix).not.toContain('serviceAccountNames');
+    expect(await doctor(['outside'], { KUBECONFIG })).toMatchObject({
+      code: 0,
+      rbac: { result: 'ok' },
+      namespace: { result: 'unknown' },
+      webhook: { result: 'unknown' },
+      locks: { result: 'unknown' },
+    });
+  });
+
+  test("it names a lock that isn't Ready, a record that can't be read, and a dead store", async () => {
+    const own = await freshNamespace();
+    const labels = { 'leasehold.dev/managed': 'true' };
+    const annotations = { 'leasehold.dev/state': '{' };
+    await own.create('leases', { metadata: { name: 'garbled', labels, annotations } });
+    await own.create('leases', { metadata: { name: 'taken' } });
+    await startOperator({ in: own });
+    const kind = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLock' };
+    await own.create('distributedlocks', { ...kind, metadata: { name: 'taken' } });
+    await eventually(async () => (await own.get('distributedlocks', 'taken')).status);
+    const store = `--store=r=redis://127.0.0.1:${await freePort()}`;
+    expect(await doctor(['-n', own.name, store])).toMatchObject({
+      locks: { result: 'fail', detail: expect.stringMatching(/taken is not .*adopt.*garbled: /) },
+      'store r': { result: 'fail', detail: expect.stringContaining('ECONNREFUSED') },
+    });
+  });
+
+  test('it follows an installation from an empty cluster to a dead operator', async () => {
+    const cluster = await startCluster({ crdDirectory: undefined });
+    const system = await cluster.namespace();
+    const env = { KUBECONFIG: cluster.writeKubeconfig(), KUBECACHEDIR: temporaryDirectory() };
+    expect(await doctor([], env)).toMatchObject({
+      code: 1,
+      crd: failure('not installed', 'Helm'),
+      operator: failure('none was found', 'Helm'),
+      webhook: { result: 'ok', detail: expect.stringContaining('not installed') },
+      locks: { result: 'ok' },
+    });
+
+    // No pod starts here, as when the image can't be pulled.
+    const chart = [join(ROOT, 'charts', 'leasehold'), '--set=fullnameOverride=locks'];
+    await output(await findProgram('helm'), ['install', 'x', ...chart, '-n', system.name], { env });
+    expect(await doctor(['-n', system.name, '--account=default'], env)).toMatchObject({
+      rbac: failure('may not', '--clusterrole=locks-sidecar'),
+      operator: failure(`no replica leads in ${system.name}`, 'describe pods'),
+      webhook: failure('no caBundle'),
+    });
+
+    const webhook = ['secret', 'service', 'configuration'].map(
+      (flag) => `--webhook-${flag}=locks-webhook`,
+    );
+    const operator = await startOperator({
+      in: system,
+      args: [
+        ...webhook,
+        '--webhook-listen=127.0.0.1:0',
+        '--sidecar-image=leasehold',
+        '--lease-name=locks-operator',
+        '--lease-duration=3s',
+      ],
+    });
+    await eventually(async () => expect(await doctor([], env)).toMatchObject({ code: 0 }));
+
+    await operator.kill();
+    await eventually(async () =>
+      expect((await doctor([], env)).operator).toMatchObject(failure('last renewed', 'logs')),
+    );
   });
 });
 
