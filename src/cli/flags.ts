@@ -60,6 +60,39 @@ function toggle(text: string): boolean {
   throw new InvalidArgumentError('Write true or false.');
 }
 
+function parseFlag(source: string, option: Option, text: string): unknown {
+  try {
+    const parse = option.isBoolean() ? toggle : (option.parseArg ?? String);
+    return parse(text, undefined);
+  } catch (error) {
+    if (!(error instanceof InvalidArgumentError)) throw error;
+    throw new UsageError(`${source} is invalid. ${error.message}`);
+  }
+}
+
+/**
+ * Takes `-o=json` and `--watch=false`, as kubectl does and Commander doesn't. It sets the switches
+ * on `command`, and gives the arguments that are left for Commander.
+ */
+export function applyEquals(command: Command, args: readonly string[]): string[] {
+  const rest = [...args];
+  const left: string[] = [];
+  while (rest.length > 0 && rest[0] !== '--') {
+    const arg = rest.shift() ?? '';
+    const [, name, text] = /^([^=]*)(?:=(.*))?$/s.exec(arg) ?? [];
+    const option = command.options.find(({ short, long }) => name === short || name === long);
+    if (!option) {
+      left.push(arg);
+    } else if (!option.isBoolean()) {
+      left.push(`--${option.name()}`, ...(text === undefined ? rest.splice(0, 1) : [text]));
+    } else {
+      const value = parseFlag(`--${option.name()}`, option, text ?? 'true');
+      command.setOptionValueWithSource(option.attributeName(), value, 'cli');
+    }
+  }
+  return [...left, ...rest];
+}
+
 /**
  * Fills each flag that wasn't given from `LEASEHOLD_<FLAG>`. Commander's own support would take
  * `LEASEHOLD_STANDALONE=false` as on, and so keep a cluster's locks in one process's memory.
@@ -70,12 +103,7 @@ export function applyEnvironment(command: Command, env: NodeJS.ProcessEnv): void
     const text = env[variable]?.trim();
     const key = option.attributeName();
     if (!text || command.getOptionValueSource(key) === 'cli') continue;
-    try {
-      const parse = option.isBoolean() ? toggle : (option.parseArg ?? String);
-      command.setOptionValueWithSource(key, parse(text, undefined), 'env');
-    } catch (error) {
-      if (!(error instanceof InvalidArgumentError)) throw error;
-      throw new UsageError(`${variable} (--${option.name()}) is invalid. ${error.message}`);
-    }
+    const value = parseFlag(`${variable} (--${option.name()})`, option, text);
+    command.setOptionValueWithSource(key, value, 'env');
   }
 }

@@ -8,7 +8,7 @@ import { register as registerRevoke } from './commands/revoke.ts';
 import { register as registerRun } from './commands/run.ts';
 import { register as registerSidecar } from './commands/sidecar.ts';
 import { register as registerStatus } from './commands/status.ts';
-import { UsageError, applyEnvironment } from './flags.ts';
+import { UsageError, applyEnvironment, applyEquals } from './flags.ts';
 import { withoutStoreUrls } from './store-flag.ts';
 import { printable } from './terminal.ts';
 
@@ -50,7 +50,9 @@ export function createProgram(): Command {
 export async function main(argv: string[]): Promise<void> {
   const program = createProgram();
   try {
-    await program.parseAsync(commandFirst(argv.slice(2)), { from: 'user' });
+    const args = commandFirst(argv.slice(2));
+    const command = program.commands.find((known) => known.name() === args[0]);
+    await program.parseAsync(command ? applyEquals(command, args) : args, { from: 'user' });
   } catch (error) {
     if (!(error instanceof UsageError)) throw error;
     program.error(`error: ${error.message}`);

@@ -9,7 +9,7 @@ function firstPort(text: string): number {
 export function register(program: Command): void {
   program
     .command('dev')
-    .description('run a local control plane, the operator and three sidecars')
+    .description('Run a local control plane, the operator and three sidecars')
     // Not --port: a Service named leasehold makes Kubernetes set LEASEHOLD_PORT.
     .addOption(
       flag(

@@ -388,7 +388,20 @@ describe.concurrent('input as people type it', () => {
     expect(await ns.get('leases', 'merged')).toBeDefined();
   });
 
+  test('flags take "=" as with kubectl, but values and commands stay as they are', async () => {
+    const echo = ['--', 'echo', '-n=x', '--shared=no'];
+    const [status, ran] = await Promise.all([
+      cli(['-n=default', 'status', 'none', '-o=json', '--watch=false', '-A=false'], {
+        LEASEHOLD_WATCH: 'true',
+      }),
+      cli(['run', 'echo', '--shared=true', '--value', '--shared=maybe', ...echo]),
+    ]);
+    expect(JSON.parse(status.stdout)).toMatchObject({ namespace: 'default', name: 'none' });
+    expect(ran).toEqual({ code: 0, stdout: '-n=x --shared=no\n', stderr: '' });
+  });
+
   test.for([
+    ['status --watch=maybe', /--watch.*true or false/],
     ['run Nightly_Report -- true', /try "nightly-report"/],
     ['run job --wait 15 -- true', /write 15s/],
     ['run job tail -n five', /run job -- COMMAND/],
