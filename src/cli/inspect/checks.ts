@@ -1,3 +1,4 @@
+import { pinOf, wrongStore } from '../../engine/pin.ts';
 import type { KubeFailure } from '../../kube/failure.ts';
 import { type KubeObject, LEASES, type Metadata, type Resource } from '../../kube/resources.ts';
 import { listAll } from '../../kube/watch.ts';
@@ -7,8 +8,10 @@ import {
   type DistributedLock,
   MANAGED_SELECTOR,
 } from '../../operator/resource.ts';
+import { LockError } from '../../protocol/errors.ts';
 import { LEASE_STORE } from '../../protocol/names.ts';
 import { type Lease, copyOf } from '../../stores/lease-object.ts';
+import type { ServerStore } from '../../stores/server-store.ts';
 import type { Cluster } from '../cluster.ts';
 import type { DoctorFlags } from '../commands/doctor.ts';
 import { age, someOf } from '../terminal.ts';
@@ -24,6 +27,7 @@ export interface Finding {
 export interface Patient extends Cluster {
   readonly lock: string | undefined;
   readonly flags: DoctorFlags;
+  readonly stores: ReadonlyMap<string, ServerStore>;
 }
 
 const OLDEST_MINOR = 29;
@@ -231,7 +235,24 @@ function unreadiness({ metadata, status }: DistributedLock): string | undefined 
   return ready.status === 'True' ? undefined : ready.message;
 }
 
-export async function checkLocks({ client, namespace, lock }: Patient): Promise<Finding> {
+/** Why a sidecar with these stores would refuse the lock's Lease, or its keys. */
+function unusability(lease: Lease, stores: Patient['stores']): string | undefined {
+  const { name } = lease.metadata;
+  const copy = copyOf(lease);
+  const decoded = decode(copy);
+  if (decoded.kind === 'unreadable') return `${name}: ${decoded.detail}`;
+  const store = stores.get(decoded.record.policy.keys?.store ?? LEASE_STORE);
+  if (!store) return undefined;
+  try {
+    const { address } = pinOf(name, copy) ?? store;
+    return address === store.address ? undefined : wrongStore(name, store.name, 'address').message;
+  } catch (error) {
+    if (!(error instanceof LockError)) throw error;
+    return error.message;
+  }
+}
+
+export async function checkLocks({ client, namespace, lock, stores }: Patient): Promise<Finding> {
   const scope = { namespace, name: lock };
   const [declared, leases] = await Promise.all([
     listAll<DistributedLock>(client, { resource: DISTRIBUTED_LOCKS, ...scope }),
@@ -242,10 +263,7 @@ export async function checkLocks({ client, namespace, lock }: Patient): Promise<
       const cause = unreadiness(item);
       return cause ? `${item.metadata.name} is not Ready (${cause})` : [];
     }),
-    ...(leases.ok ? leases.body.items : []).flatMap((lease) => {
-      const decoded = decode(copyOf(lease));
-      return decoded.kind === 'unreadable' ? `${lease.metadata.name}: ${decoded.detail}` : [];
-    }),
+    ...(leases.ok ? leases.body.items : []).flatMap((lease) => unusability(lease, stores) ?? []),
   ];
   if (troubles.length > 0) {
     return fail(someOf(troubles), `kubectl -n ${namespace} describe dlock,lease NAME`);

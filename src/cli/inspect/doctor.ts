@@ -26,10 +26,10 @@ const CHECKS: Record<string, (patient: Patient) => Promise<Finding>> = {
   locks: checkLocks,
 };
 
-async function checkStores({ flags, namespace }: Patient): Promise<Checked[]> {
+async function checkStores({ stores }: Patient): Promise<Checked[]> {
   const results = { ok: 'ok', warning: 'warn', error: 'fail' } as const;
   const findings: Checked[] = [];
-  for (const [name, store] of await openStores(flags.store ?? [], namespace)) {
+  for (const [name, store] of stores) {
     for (const { level, detail } of await store.check()) {
       findings.push({ check: `store ${name}`, result: results[level], detail });
     }
@@ -40,7 +40,9 @@ async function checkStores({ flags, namespace }: Patient): Promise<Checked[]> {
 async function examine(lock: string | undefined, flags: DoctorFlags): Promise<Checked[]> {
   let patient: Patient;
   try {
-    patient = { ...(await connect(flags)), lock, flags };
+    const cluster = await connect(flags);
+    const stores = await openStores(flags.store ?? [], cluster.namespace);
+    patient = { ...cluster, lock, flags, stores };
   } catch (error) {
     if (!(error instanceof UsageError)) throw error;
     const fix = 'Check --kubeconfig, KUBECONFIG and --context.';

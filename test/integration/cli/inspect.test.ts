@@ -183,8 +183,13 @@ test.concurrent('every command reaches a key in an outside store', async () => {
   expect(revoked.stdout).toBe('asked job to yield carts\njob let go of carts\n');
   expect(await job.exited).toMatchObject({ code: 7 });
 
+  const alias = `--store=r=${redis.url.replace('127.0.0.1', 'localhost')}`;
+  expect((await cli(['doctor', alias], env)).stdout).toMatch(/^FAIL +locks .*another address/m);
+
   await redis.command('CONFIG', 'SET', 'maxmemory', '100mb', 'maxmemory-policy', 'allkeys-lru');
-  expect((await cli(['doctor'], env)).stdout).toMatch(/^(FAIL|warn) +store r .*allkeys-lru/m);
+  const { stdout } = await cli(['doctor'], env);
+  expect(stdout).toMatch(/^ok +locks/m);
+  expect(stdout).toMatch(/^(FAIL|warn) +store r .*allkeys-lru/m);
 });
 
 describe.concurrent('doctor', () => {
