@@ -37,6 +37,10 @@ export function httpUrl(text: string): URL {
   if (url?.protocol !== 'http:' && url?.protocol !== 'https:') {
     throw new InvalidArgumentError('Write a URL such as http://127.0.0.1:8080/healthz.');
   }
+  // Such a host never answers, so the sidecar would start and never campaign.
+  if (url.hostname.includes('$')) {
+    throw new InvalidArgumentError('The variable in its host was not expanded. Write 127.0.0.1.');
+  }
   return url;
 }
 

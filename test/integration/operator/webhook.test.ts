@@ -248,6 +248,7 @@ describe.concurrent('injection', () => {
     ['election', 'Not_A_Name', 'DNS label'],
     ['lease-duration', '15', 'needs a unit'],
     ['require-declared', 'maybe', 'true or false'],
+    ['app-health-url', 'http://$(POD_IP):8080/healthz', 'was not expanded'],
     ['listen', '0.0.0.0:4040', 'loopback'],
     ['listen', '127.0.0.1:0', 'fixed port'],
     ['listen', 'unix:/app/api.sock', 'its own directory'],
