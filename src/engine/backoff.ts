@@ -1,4 +1,4 @@
-import { LockError } from '../protocol/errors.ts';
+import { LockError, Obstacle } from '../protocol/errors.ts';
 import type { Failure } from './store.ts';
 
 const FIRST_DELAY_MS = 40;
@@ -63,6 +63,6 @@ export class Backoff {
   }
 }
 
-export function toLockError(failure: Failure): LockError {
-  return new LockError(failure.code === 'forbidden' ? 'forbidden' : 'unavailable', failure.detail);
+export function toLockError({ code, detail }: Failure): LockError {
+  return code === 'rejected' ? new Obstacle(detail) : new LockError(code, detail);
 }

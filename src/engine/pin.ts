@@ -9,7 +9,7 @@ import {
   oneOf,
   parseObject,
 } from '../lock/shape.ts';
-import { LockError } from '../protocol/errors.ts';
+import { LockError, Obstacle } from '../protocol/errors.ts';
 import { ANNOTATION } from '../protocol/names.ts';
 import type { Policy } from '../protocol/wire.ts';
 import type { Binding, Identity, KeySpace } from './outside-store.ts';
@@ -57,7 +57,7 @@ export function keySpaceOf(name: string, lock: Present): KeySpace {
 
 /** Waiting doesn't cure these, so they name a field, which fails a request at once. */
 export function misconfigured(detail: string): LockError {
-  return new LockError('unavailable', detail, { field: 'store' });
+  return new Obstacle(detail, { field: 'store' });
 }
 
 /** The pause after a new pin. It is no outage: it ends in a known time, and is worth waiting for. */

@@ -2,7 +2,7 @@ import { waitersInOrder } from '../lock/describe.ts';
 import type { LockRecord } from '../lock/record.ts';
 import type { HolderClock } from '../lock/sightings.ts';
 import { overdueMs } from '../lock/timing.ts';
-import { LockError } from '../protocol/errors.ts';
+import { LockError, Obstacle } from '../protocol/errors.ts';
 import { Agenda, Alarm } from './alarm.ts';
 import { type Pace, renewalPace } from './backoff.ts';
 import { Claim, type ClaimSpec, type ClaimUser } from './claim.ts';
@@ -95,8 +95,7 @@ export class Session {
   get refusal(): LockError | undefined {
     const { decoded, address } = this.replica;
     if (decoded?.kind !== 'unreadable') return decoded && this.#governor.refusal(decoded.record);
-    return new LockError(
-      'unavailable',
+    return new Obstacle(
       `The record of "${address.name}" can't be read, and is left as it is: ${decoded.detail}. ` +
         'Upgrade this sidecar if the format is newer. Otherwise remove that annotation.',
     );

@@ -48,6 +48,13 @@ export class LockError extends Error {
   }
 }
 
+/** An `unavailable` that is no outage: it lasts until somebody changes the set-up. */
+export class Obstacle extends LockError {
+  constructor(detail: string, fields: ProblemFields = {}) {
+    super('unavailable', detail, fields);
+  }
+}
+
 export function invalid(field: string, detail: string): LockError {
   return new LockError('invalid', `${field}: ${detail}`, { field });
 }

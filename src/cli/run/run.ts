@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isatty } from 'node:tty';
 import type { Ask } from '../../engine/ask.ts';
 import { Engine } from '../../engine/engine.ts';
-import type { LockError } from '../../protocol/errors.ts';
+import { type LockError, Obstacle } from '../../protocol/errors.ts';
 import type { HolderInfo, Reason } from '../../protocol/wire.ts';
 import type { RunFlags } from '../commands/run.ts';
 import { UsageError } from '../flags.ts';
@@ -35,6 +35,10 @@ function heldBy(holders: readonly HolderInfo[] = []): string {
     holder.kind === 'lock-delay' ? 'its lock delay' : holder.identity,
   );
   return names.length > 0 ? `, held by ${someOf(names)}` : '';
+}
+
+function isOutage(error: LockError): boolean {
+  return error.code === 'unavailable' && !(error instanceof Obstacle);
 }
 
 /** Takes turns at one lock: one, or under `--supervise` as many as it takes. */
@@ -125,7 +129,7 @@ class Runner {
     if (outcome.kind !== 'refused') return supervise && outcome.kind === 'lost';
     const { code } = outcome.error;
     if (code === 'busy' || code === 'suspended') return false;
-    if (code !== 'unavailable') return this.#everGranted;
+    if (!isOutage(outcome.error)) return this.#everGranted;
     return wait === undefined && (supervise || performance.now() < CONNECT_PATIENCE_MS);
   }
 
@@ -142,13 +146,14 @@ class Runner {
     return outcome.code;
   }
 
-  #concludeRefusal({ code, message, fields }: LockError): number {
+  #concludeRefusal(error: LockError): number {
+    const { code, message, fields } = error;
     if (code === 'busy' || code === 'suspended') {
       this.#say(`${this.#name} is ${code}${heldBy(fields.holders)}`);
       return EXIT.busy;
     }
     this.#say(message);
-    return code === 'unavailable' ? EXIT.unavailable : 1;
+    return isOutage(error) ? EXIT.unavailable : 1;
   }
 
   /**

@@ -143,6 +143,19 @@ describe.concurrent('a command under a lock', () => {
     expect(child.lines).toEqual(['ran']);
   });
 
+  test.for([
+    ['a missing namespace', ['x', '-n', 'nope'], /namespace "nope" does not exist/],
+    ['a store that is not configured', ['elsewhere', '--key=k'], /--store/],
+    ['a damaged record', ['damaged'], /can't be read/],
+  ] as const)('%s is no outage, and gives 1', async ([, args, cause]) => {
+    const [name] = args;
+    if (name === 'elsewhere') await withPolicy(name, { keys: { store: 'cache' } });
+    const annotations = { 'leasehold.dev/state': '{' };
+    if (name === 'damaged') await ns.create('leases', { metadata: { name, annotations } });
+    const result = await cli(['run', ...args, '--', 'echo', 'ran']);
+    expect(result).toMatchObject({ code: 1, stdout: '', stderr: expect.stringMatching(cause) });
+  });
+
   test('an outage gives 69, never 75', async () => {
     const server = `https://127.0.0.1:${await freePort()}`;
     const env = { KUBECONFIG: ns.cluster.writeKubeconfig(ns.name, { server }) };
