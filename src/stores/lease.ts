@@ -28,12 +28,15 @@ export interface LeaseStoreOptions {
   readonly onWatchFailure?: (address: Address, failure: Failure) => void;
 }
 
-function failed(failure: KubeFailure): Failure {
+const KEY_RIGHTS = '. Each key has a Lease of its own, so give that rule no resourceNames.';
+
+function failed(address: Address, failure: KubeFailure): Failure {
   const refusal = failure.reason === REASON.missingRule ? 'forbidden' : 'rejected';
+  const advice = refusal === 'forbidden' && address.key !== undefined ? KEY_RIGHTS : '';
   return {
     kind: 'failed',
     code: isTransient(failure) ? 'unavailable' : refusal,
-    detail: failure.message,
+    detail: failure.message + advice,
     retryAfterMs: failure.retryAfterMs,
   };
 }
@@ -58,18 +61,20 @@ export class LeaseStore implements Store {
     const deadline = performance.now() + timeoutMs;
     const found = await this.#call('get', address, undefined, timeoutMs);
     if ('kind' in found) return found;
-    if (found.status !== 404) return failed(found);
+    if (found.status !== 404) return failed(address, found);
     // A 404 has no version, and the engine must order this absence among other copies.
     const leftMs = Math.max(1, deadline - performance.now());
     const list = await listAll<Lease>(this.#client, this.#target(address), leftMs);
-    return list.ok ? copyAt(list.body.items, list.body.metadata.resourceVersion) : failed(list);
+    return list.ok
+      ? copyAt(list.body.items, list.body.metadata.resourceVersion)
+      : failed(address, list);
   }
 
   async create(address: Address, { timeoutMs }: CallOptions): Promise<WriteOutcome> {
     const body = newLease(leaseName(address), { labels: leaseLabels(address.name) });
     const made = await this.#call('update', address, body, timeoutMs);
     if ('kind' in made) return made;
-    return made.status === 409 ? { kind: 'conflict' } : failed(made);
+    return made.status === 409 ? { kind: 'conflict' } : failed(address, made);
   }
 
   async write(
@@ -84,7 +89,7 @@ export class LeaseStore implements Store {
     // The API server takes a PUT on a Lease that has gone for a creation, which admission may
     // refuse before the `uid` is compared.
     const gone = written.status === 404 || written.reason === REASON.namespaceTerminating;
-    return written.status === 409 || gone ? { kind: 'conflict' } : failed(written);
+    return written.status === 409 || gone ? { kind: 'conflict' } : failed(address, written);
   }
 
   watch(address: Address, onCopy: (copy: Copy) => void): Watch {
@@ -96,7 +101,7 @@ export class LeaseStore implements Store {
         onList: (items, version) => onCopy(copyAt(items, version)),
         onChange: (lease, deleted) =>
           onCopy(copyAt(deleted ? [] : [lease], lease.metadata.resourceVersion)),
-        onFailure: (failure) => this.#options.onWatchFailure?.(address, failed(failure)),
+        onFailure: (failure) => this.#options.onWatchFailure?.(address, failed(address, failure)),
       },
       stop.signal,
     );

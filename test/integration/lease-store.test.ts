@@ -25,6 +25,17 @@ async function storeWith(verbs: string[], name: string) {
 }
 
 describe.concurrent('the store on Leases', () => {
+  test("a refusal for a key asks for all Leases, and not for that key's alone", async () => {
+    const store = await storeWith(['get', 'create', 'update'], 'keyed');
+    const key = { name: 'keyed', key: 'k' };
+    for (const outcome of [await store.read(key, CALL), await store.create(key, CALL)]) {
+      expect(outcome).toMatchObject({
+        code: 'forbidden',
+        detail: expect.stringContaining('no resourceNames'),
+      });
+    }
+  });
+
   test('every call works with rights on that one Lease', async () => {
     const store = await storeWith(['get', 'list', 'watch', 'create', 'update'], 'named');
     const address = { name: 'named' };
