@@ -30,7 +30,10 @@ export function explainBlock(name: string, record: LockRecord): LockError {
   }
   if (holders.length > 0) {
     const names = [...new Set(holders.map((holder) => holder.identity))].slice(0, 3).join(', ');
-    const detail = `"${name}" is held by ${names}. Try again, or set waitSeconds to queue for it.`;
+    const state = holders.every(({ kind }) => kind === 'lock-delay')
+      ? 'is pausing for its lockDelaySeconds'
+      : `is held by ${names}`;
+    const detail = `"${name}" ${state}. Try again, or raise waitSeconds to queue for it.`;
     return new LockError('busy', detail, { holders });
   }
   const detail = record.deleting

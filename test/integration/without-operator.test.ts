@@ -82,6 +82,8 @@ describe.concurrent('with the operator down', () => {
       event: 'waiting',
       holders: [{ kind: 'lock-delay' }],
     });
+    const refusal = (await after.api.post('/v1/locks/delayed/acquire')).body;
+    expect(refusal.detail).toContain('"delayed" is pausing for its lockDelaySeconds');
     expect(stream.receivedAt(await stream.next('granted'))).toBeGreaterThan(askedAt + 5000);
   });
 });
