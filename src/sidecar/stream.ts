@@ -10,12 +10,19 @@ const MAX_BACKLOG_BYTES = 256 * 1024;
 
 type StreamEvent = HoldStreamEvent | StateStreamEvent;
 
+/** `validForMs` is what is left when the event is written. */
+function aged(event: StreamEvent, byMs: number): StreamEvent {
+  if (event.event !== 'renewed') return event;
+  return { ...event, validForMs: Math.max(0, Math.floor(event.validForMs - byMs)) };
+}
+
 /** One JSON object a line. The status line waits for the first, so that an error can replace it. */
 export class EventStream {
   readonly #response: ServerResponse;
   readonly #ping: NodeJS.Timeout;
   /** The newest of the events that a later one makes needless, kept back from a slow reader. */
   #withheld: StreamEvent | undefined;
+  #withheldAt = 0;
 
   constructor(response: ServerResponse) {
     this.#response = response;
@@ -28,6 +35,7 @@ export class EventStream {
     const replaceable = event.event === 'renewed' || event.event === 'state';
     if (replaceable && this.#response.writableNeedDrain) {
       this.#withheld = event;
+      this.#withheldAt = performance.now();
       return;
     }
     if (replaceable) this.#withheld = undefined;
@@ -70,7 +78,7 @@ export class EventStream {
   #catchUp(): void {
     const event = this.#withheld;
     this.#withheld = undefined;
-    if (event) this.#write(event);
+    if (event) this.#write(aged(event, performance.now() - this.#withheldAt));
   }
 
   #write(event: StreamEvent): void {

@@ -154,12 +154,17 @@ describe.concurrent('processes', () => {
     }
 
     // What they get now is all that was kept for them: a fraction, which ends with the newest.
+    const hold = await api.get(`/v1/holds/${id}`);
+    expect(hold.status).toBe(200);
+    await sleep(10);
+    const newest = [];
     for (const response of unread) {
       const stream = new EventStream(response);
-      await stream.next(({ data }) => data?.n === `${CHANGES}`);
+      newest.push(await stream.next(({ data }) => data?.n === `${CHANGES}`));
       expect(stream.events.length).toBeLessThan(CHANGES / 5);
     }
-    expect((await api.get(`/v1/holds/${id}`)).status).toBe(200);
+    // The window that was kept back has shrunk meanwhile, and says so.
+    expect(newest[0].validForMs).toBeLessThan(hold.body.validForMs);
   });
 
   test('state that is damaged under a holder ends its hold, and removing it lets nobody in early', async () => {
