@@ -109,6 +109,13 @@ describe.concurrent('rendered', () => {
     expect(pod.spec.containers[0].args).toContain(`--sidecar-image=${repository}@${digest}`);
   });
 
+  test("a release's name may start with a digit, though a Service's may not", async () => {
+    const args = templateArgs({}).with(1, '2nd');
+    const objects = parseAllDocuments(await output(helm, args)).map((document) => document.toJS());
+    const names = ofKind(objects.filter(Boolean), 'Service').map(({ metadata }) => metadata.name);
+    expect(names).toEqual(['leasehold-2nd-leasehold-webhook']);
+  });
+
   test('a map or list that is left blank counts as empty', async () => {
     const blank = (values: object): object =>
       Object.fromEntries(

@@ -1,6 +1,7 @@
-{{/* Short enough for every suffix to fit in a Service's name. */}}
+{{/* Fit for a Service's name: it starts with a letter, and has room for every suffix. */}}
 {{- define "leasehold.fullname" -}}
 {{- $name := ternary .Release.Name (printf "%s-leasehold" .Release.Name) (contains "leasehold" .Release.Name) -}}
+{{- $name = regexReplaceAll "^[0-9]" $name "leasehold-${0}" -}}
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 50 | trimSuffix "-" -}}
 {{- end }}
 
