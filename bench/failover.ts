@@ -98,7 +98,8 @@ export async function failover(rig: Rig): Promise<void> {
   const goKilled = kind(FAILOVERS[0].theirs, 'SIGKILL', clientGo);
   const goExits = kind(FAILOVERS[1].theirs, 'SIGTERM', clientGo);
 
-  const batches = size(3, 1);
+  // client-go's time after SIGTERM is spread over 0 to 4 s, so its median needs many samples.
+  const batches = size(7, 1);
   for (let batch = 1; batch <= batches; batch++) {
     progress(`failover: batch ${batch} of ${batches}`);
     const kinds = times(size(9, 1), () => [killed, exits, lost, goKilled, goExits]).flat();

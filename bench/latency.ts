@@ -95,13 +95,14 @@ export async function contention(rig: Rig): Promise<void> {
   const pods = await Promise.all(times(size(8, 2), () => startPod({ in: ns })));
   const write = await rawWriter(rig, ns);
   const lockers = await Promise.all(times(pods.length, () => etcdLocker(rig, 'busy')));
-  const roundMs = size(1000, 1500);
+  // A round opens with everyone joining at once, which must not outweigh the loop that follows.
+  const roundMs = size(4000, 1500);
   const perGrantMs = async (workers: (() => Promise<unknown>)[]): Promise<number> =>
     1000 / (await rate(roundMs, workers));
   const contender = (pod: Pod) => (): Promise<void> =>
     pod.client.cycle('busy', { waitSeconds: 60 });
 
-  const samples = await interleave(size({ warmUp: 4, kept: 12 }, { warmUp: 0, kept: 1 }), {
+  const samples = await interleave(size({ warmUp: 2, kept: 12 }, { warmUp: 0, kept: 1 }), {
     raw: async () => median((await interleave({ warmUp: 0, kept: 40 }, { write })).write),
     few: () => perGrantMs(pods.map(contender)),
     many: () => perGrantMs(pods.flatMap((pod) => times(4, () => contender(pod)))),
