@@ -106,6 +106,17 @@ export function pinOf(name: string, lock: Present): Pin | undefined {
   }
 }
 
+/** As `pinOf`, but it also throws if the keys are pinned to another address than `store`'s. */
+export function pinOn(
+  name: string,
+  lock: Present,
+  store: { readonly name: string; readonly address: string },
+): Pin | undefined {
+  const pin = pinOf(name, lock);
+  if (pin && pin.address !== store.address) throw wrongStore(name, store.name, 'address');
+  return pin;
+}
+
 export function bindingOf(space: KeySpace, { id, run, number }: Pin): Binding {
   return { space, id, run, pinNumber: BigInt(number) };
 }

@@ -1,5 +1,5 @@
 import type { OutsideStore } from '../engine/outside-store.ts';
-import { bindingOf, keySpaceOf, missingStore, pinOf, wrongStore } from '../engine/pin.ts';
+import { bindingOf, keySpaceOf, missingStore, pinOn } from '../engine/pin.ts';
 import type { Copy, Store } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { LockError, invalid } from '../protocol/errors.ts';
@@ -46,9 +46,8 @@ export function keyStoreOf(
   if (storeName === LEASE_STORE) return leases;
   const store = stores.get(storeName);
   if (!store) throw missingStore(name, storeName);
-  const pin = pinOf(name, lock);
+  const pin = pinOn(name, lock, { name: storeName, address: store.address });
   if (!pin) throw new LockError('not-found', `No key of "${name}" is held.`);
-  if (pin.address !== store.address) throw wrongStore(name, storeName, 'address');
   return store.keys(bindingOf(keySpaceOf(name, lock), pin), {
     lockDelayMs: () => 1000 * policy.lockDelaySeconds,
     onUnbound: () => undefined,

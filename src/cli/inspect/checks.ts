@@ -1,4 +1,4 @@
-import { pinOf, wrongStore } from '../../engine/pin.ts';
+import { pinOn } from '../../engine/pin.ts';
 import type { KubeFailure } from '../../kube/failure.ts';
 import { type KubeObject, LEASES, type Metadata, type Resource } from '../../kube/resources.ts';
 import { listAll } from '../../kube/watch.ts';
@@ -244,8 +244,8 @@ function unusability(lease: Lease, stores: Patient['stores']): string | undefine
   const store = stores.get(decoded.record.policy.keys?.store ?? LEASE_STORE);
   if (!store) return undefined;
   try {
-    const { address } = pinOf(name, copy) ?? store;
-    return address === store.address ? undefined : wrongStore(name, store.name, 'address').message;
+    pinOn(name, copy, store);
+    return undefined;
   } catch (error) {
     if (!(error instanceof LockError)) throw error;
     return error.message;
