@@ -94,7 +94,7 @@ export class ProcessTree {
   constructor(leader: number, mark?: string) {
     if (!(leader > 1)) throw new Error(`${leader} is no command's process group`);
     this.leader = leader;
-    const [job] = fromProc(String(leader));
+    const [job] = mark ? fromProc(String(leader)) : [];
     this.#isMarked = ({ pid, session }) =>
       !!mark && !!job && session === job.session && pid !== job.parent && hasMark(pid, mark);
   }
