@@ -18,16 +18,16 @@ function valuesFlag(values: object) {
   return `--values=${file}`;
 }
 
-const templateArgs = (values: object) => [
+const templateArgs = (values: object, release = 'leasehold') => [
   'template',
-  'leasehold',
+  release,
   CHART,
   '--namespace=system',
   valuesFlag(values),
 ];
 
-async function render(values: object = {}): Promise<any[]> {
-  const documents = parseAllDocuments(await output(helm, templateArgs(values)));
+async function render(values: object = {}, release?: string): Promise<any[]> {
+  const documents = parseAllDocuments(await output(helm, templateArgs(values, release)));
   return documents.map((document) => document.toJS()).filter(Boolean);
 }
 
@@ -110,9 +110,7 @@ describe.concurrent('rendered', () => {
   });
 
   test("a release's name may start with a digit, though a Service's may not", async () => {
-    const args = templateArgs({}).with(1, '2nd');
-    const objects = parseAllDocuments(await output(helm, args)).map((document) => document.toJS());
-    const names = ofKind(objects.filter(Boolean), 'Service').map(({ metadata }) => metadata.name);
+    const names = ofKind(await render({}, '2nd'), 'Service').map(({ metadata }) => metadata.name);
     expect(names).toEqual(['leasehold-2nd-leasehold-webhook']);
   });
 
