@@ -2,14 +2,15 @@ import { join } from 'node:path';
 import {
   type Child,
   type Namespace,
-  eventually,
   sleep,
+  startOperator,
   startProcess,
 } from '../test/support/index.ts';
-import { clientGoLeads, startClientGo } from './client-go.ts';
+import { clientGoLeads, startClientGoPair } from './client-go.ts';
 import { type Series, progress } from './report.ts';
 import { type Pod, type Rig, startPod, stopAll } from './rig.ts';
 import { times } from './samples.ts';
+import { TOLERANCE_SECONDS, witnessed } from './witnesses.ts';
 
 export const FAILOVERS = [
   {
@@ -71,14 +72,36 @@ async function podTrial(ns: Namespace, follower: Pod, election: string): Promise
 }
 
 async function clientGoTrial(ns: Namespace, election: string): Promise<Trial> {
-  const leader = await startClientGo(ns.kubeconfig, ns.name, election);
-  await eventually(async () => Boolean((await ns.get('leases', election))?.spec.holderIdentity));
-  const follower = await startClientGo(ns.kubeconfig, ns.name, election);
+  const { leader, follower } = await startClientGoPair(ns, election);
   // Once it leads it would start scheduling, on the cores that the next trial needs.
   return trialOf(
     leader,
     clientGoLeads(follower).finally(() => follower.signal('SIGKILL')),
   );
+}
+
+/** Locks that tolerate outages must be declared, so they get an operator and pods of their own. */
+async function startWitnessed({ cluster }: Rig): Promise<{
+  prepare: Kind['prepare'];
+  /** Resolves once each trial that was prepared has its witness. */
+  ready: () => Promise<void>;
+  started: Child[];
+}> {
+  const ns = await cluster.namespace();
+  const operator = await startOperator({ in: ns });
+  const [leader, follower] = await Promise.all([startPod({ in: ns }), startPod({ in: ns })]);
+  const prepared: string[] = [];
+  return {
+    async prepare(election) {
+      await ns.declareLock(election, { outageToleranceSeconds: TOLERANCE_SECONDS });
+      prepared.push(election);
+      return appTrial(leader, follower, election);
+    },
+    async ready() {
+      for (const election of prepared.splice(0)) await witnessed(leader, election, 1);
+    },
+    started: [operator, leader, follower],
+  };
 }
 
 export async function failover(rig: Rig): Promise<void> {
@@ -97,18 +120,22 @@ export async function failover(rig: Rig): Promise<void> {
   const lost = kind(FAILOVERS[2].ours, 'SIGKILL', (election) => podTrial(ns, follower, election));
   const goKilled = kind(FAILOVERS[0].theirs, 'SIGKILL', clientGo);
   const goExits = kind(FAILOVERS[1].theirs, 'SIGTERM', clientGo);
+  const tolerant = await startWitnessed(rig);
+  const witnessedKilled = kind(`${FAILOVERS[0].ours}, with witnesses`, 'SIGKILL', tolerant.prepare);
 
   // client-go's time after SIGTERM is spread over 0 to 4 s, so its median needs many samples.
   const batches = size(7, 1);
   for (let batch = 1; batch <= batches; batch++) {
     progress(`failover: batch ${batch} of ${batches}`);
-    const kinds = times(size(9, 1), () => [killed, exits, lost, goKilled, goExits]).flat();
+    const round = [killed, exits, lost, goKilled, goExits, witnessedKilled];
+    const kinds = times(size(9, 1), () => round).flat();
     const trials: (() => Promise<unknown>)[] = [];
     for (const [index, { prepare, signal, samples }] of kinds.entries()) {
       const trial = await prepare(`trial-${batch}-${index}`);
       trials.push(async () => samples.push(await trial(signal)));
     }
     await sleep(size(FOLLOWER_AGE_MS, 0));
+    await tolerant.ready();
     const running = [];
     for (const trial of trials) {
       running.push(trial());
@@ -120,5 +147,6 @@ export async function failover(rig: Rig): Promise<void> {
   report.compare(killed, goKilled, { atMost: 1 / 1000 });
   report.compare(exits, goExits, { atMost: 1 / 100 });
   report.compare(lost, goKilled, { atMost: 0.85 });
-  await stopAll([leader, follower]);
+  report.compare(witnessedKilled, goKilled, { atMost: 1 / 1500 });
+  await stopAll([leader, follower, ...tolerant.started]);
 }

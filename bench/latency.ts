@@ -1,8 +1,9 @@
-import { sleep } from '../test/support/index.ts';
+import { join } from 'node:path';
+import { type Child, sleep, startProcess } from '../test/support/index.ts';
 import { Client } from './client.ts';
 import type { Series } from './report.ts';
 import { type Pod, type Rig, apiCalls, rawWriter, startPod, stopAll } from './rig.ts';
-import { interleave, median, rate, times } from './samples.ts';
+import { elapsedMs, interleave, median, rate, times } from './samples.ts';
 
 /** Between samples, so that the watch events of one don't slow the next. */
 const SETTLE_MS = 12;
@@ -47,7 +48,7 @@ export async function latency(rig: Rig): Promise<void> {
   const etcd = settled(await etcdLocker(rig, 'solo'));
   const solo = await interleave(rounds, { raw, acquire: settled(acquire), etcd });
   const acquired = ms('Uncontended acquire', solo.acquire);
-  report.compare(acquired, ms('a raw Lease write', solo.raw), { atMost: 1.6 });
+  report.compare(acquired, ms('a raw Lease write', solo.raw), { atMost: 1.5 });
   report.compare(acquired, ms("etcd's lock", solo.etcd));
 
   const { calls } = await interleave(
@@ -80,13 +81,38 @@ export async function latency(rig: Rig): Promise<void> {
     [holder, waiter, id] = [waiter, holder, grant.id];
     return grant.at - startedAt;
   };
-  const relay = await interleave(rounds, { raw, handOver });
+  const passed = await interleave(rounds, { raw, handOver });
   report.compare(
-    ms('Release to the next grant', relay.handOver),
-    ms('a raw Lease write', relay.raw),
-    { atMost: 2 },
+    ms('Release to the next grant', passed.handOver),
+    ms('a raw Lease write', passed.raw),
+    { atMost: 1.8 },
   );
   await stopAll([a, b]);
+}
+
+/** What any sidecar adds to a raw write before it has a single lock rule. */
+export async function relay(rig: Rig): Promise<void> {
+  const { cluster, report, size } = rig;
+  const ns = await cluster.namespace();
+  const program = join(import.meta.dirname, 'relay-app.ts');
+  const env = { ACCESS: JSON.stringify(cluster.access) };
+  const apps: Child[] = [];
+  const through = async (...args: string[]): Promise<() => Promise<number>> => {
+    const app = startProcess(process.execPath, [program, ns.path('leases'), ...args], { env });
+    apps.push(app);
+    const listens = (): string | undefined => app.lines.find((line) => line.startsWith('http:'));
+    const client = new Client(await app.until('listened', listens));
+    return settled(() => elapsedMs(() => client.call('POST', '/')));
+  };
+  const samples = await interleave(size({ warmUp: 150, kept: 400 }, { warmUp: 1, kept: 3 }), {
+    raw: settled(await rawWriter(rig, ns)),
+    plain: await through('plain'),
+    watched: await through('watched', 'watch'),
+  });
+  const raw = ms('a raw Lease write', samples.raw);
+  report.compare(ms('A write through a bare relay', samples.plain), raw);
+  report.compare(ms('The same, with a watch on the Lease', samples.watched), raw);
+  await stopAll(apps);
 }
 
 export async function contention(rig: Rig): Promise<void> {
@@ -109,7 +135,7 @@ export async function contention(rig: Rig): Promise<void> {
     etcd: () => perGrantMs(lockers),
   });
   const few = ms(`Time per grant, ${pods.length} contenders`, samples.few);
-  report.compare(few, ms('a raw Lease write', samples.raw), { atMost: 5 });
+  report.compare(few, ms('a raw Lease write', samples.raw), { atMost: 4 });
   report.compare(few, ms("etcd's lock", samples.etcd));
   report.compare(ms(`Time per grant, ${4 * pods.length} contenders`, samples.many), few, {
     atMost: 2,

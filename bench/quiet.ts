@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { type Child, sleep, startSidecar } from '../test/support/index.ts';
+import { type Child, Namespace, sleep, startSidecar } from '../test/support/index.ts';
 import { startClientGo } from './client-go.ts';
 import type { Series } from './report.ts';
 import { AUDITED, type Rig, stopAll } from './rig.ts';
@@ -10,21 +10,32 @@ interface AuditEvent {
   readonly objectRef: { readonly namespace: string };
 }
 
-/** Counts both elections in the API server's own audit log, for long enough to see watches renewed. */
-export async function quiet({ cluster, auditLog, report, size }: Rig): Promise<void> {
+interface QuietElection {
+  readonly election: string;
+  readonly windowMs: number;
+  /** Runs before the sidecars start. Gives the processes that it started. */
+  readonly prepare?: (ns: Namespace) => Promise<Child[]>;
+}
+
+/** Counts the requests for Leases of both elections in the API server's own audit log. */
+export async function compareQuietElections(
+  { cluster, auditLog, size }: Rig,
+  { election, windowMs, prepare }: QuietElection,
+): Promise<{ ours: Series; theirs: Series }> {
   const [ours, theirs] = AUDITED;
-  for (const name of AUDITED)
-    await cluster.call('POST', '/api/v1/namespaces', { metadata: { name } });
+  for (const name of AUDITED) {
+    const { status } = await cluster.request('GET', `/api/v1/namespaces/${name}`);
+    if (status === 404) await cluster.call('POST', '/api/v1/namespaces', { metadata: { name } });
+  }
   const kubeconfig = cluster.writeKubeconfig(ours);
   const members = size(10, 2);
-  const started: Child[] = [];
+  const started = (await prepare?.(new Namespace(cluster, ours))) ?? [];
   for (let member = 0; member < members; member++) {
-    started.push(await startSidecar({ kubeconfig, args: ['--election=quiet'] }));
-    started.push(await startClientGo(kubeconfig, theirs, 'quiet'));
+    started.push(await startSidecar({ kubeconfig, args: [`--election=${election}`] }));
+    started.push(await startClientGo(kubeconfig, theirs, election));
   }
   await sleep(size(5000, 0));
   const from = Date.now();
-  const windowMs = size(240_000, 6000);
   await sleep(windowMs);
   await stopAll(started);
 
@@ -39,6 +50,15 @@ export async function quiet({ cluster, auditLog, report, size }: Rig): Promise<v
     const count = requests.filter(({ objectRef }) => objectRef.namespace === namespace).length;
     return { name, unit: 'a minute', samples: [(count * 60_000) / windowMs] };
   };
-  const series = perMinute(`API requests of a quiet election of ${members}`, ours);
-  report.compare(series, perMinute("client-go's", theirs), { atMost: 1 / 10 });
+  return {
+    ours: perMinute(`API requests of a quiet election of ${members}`, ours),
+    theirs: perMinute("client-go's", theirs),
+  };
+}
+
+/** Runs for long enough to see watches renewed. */
+export async function quiet(rig: Rig): Promise<void> {
+  const windowMs = rig.size(240_000, 6000);
+  const { ours, theirs } = await compareQuietElections(rig, { election: 'quiet', windowMs });
+  rig.report.compare(ours, theirs, { atMost: 1 / 10 });
 }

@@ -12,8 +12,8 @@ import {
   temporaryDirectory,
 } from '../test/support/index.ts';
 import { Client } from './client.ts';
+import { leaseWriter } from './lease-writer.ts';
 import { Report } from './report.ts';
-import { elapsedMs } from './samples.ts';
 
 /** The API server logs each request for a Lease in these namespaces, and in no other. */
 export const AUDITED = ['quiet-leasehold', 'quiet-client-go'] as const;
@@ -62,18 +62,8 @@ export async function stopAll(children: readonly Child[]): Promise<void> {
 }
 
 /** The floor for any lock on Kubernetes: the time of one update of a bare Lease. */
-export async function rawWriter({ api }: Rig, ns: Namespace): Promise<() => Promise<number>> {
-  let lease = await api.call<{ metadata: object }>('POST', ns.path('leases'), {
-    metadata: { name: 'raw' },
-  });
-  let count = 0;
-  return () =>
-    elapsedMs(async () => {
-      // Leasehold clears the field managers of its own Leases, which makes a write cheaper.
-      const metadata = { ...lease.metadata, managedFields: [{}] };
-      const spec = { holderIdentity: 'raw', leaseTransitions: ++count };
-      lease = await api.call('PUT', ns.path('leases', 'raw'), { ...lease, metadata, spec });
-    });
+export function rawWriter({ api }: Rig, ns: Namespace): Promise<() => Promise<number>> {
+  return leaseWriter(api, ns.path('leases'), 'raw');
 }
 
 /** The sum of the series of one metric whose labels match. */

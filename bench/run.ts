@@ -1,4 +1,4 @@
-// Usage: npm run bench -- [--quick] [--chart FILE] [MEASURE...]
+// Usage: npm run bench -- [--quick] [--chart FILE] [--outage-seconds N] [MEASURE...]
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { join } from 'node:path';
@@ -6,17 +6,24 @@ import { parseArgs } from 'node:util';
 import { ROOT, cleanUp, temporaryDirectory } from '../test/support/index.ts';
 import { drawChart } from './chart.ts';
 import { failover } from './failover.ts';
+import { fairness } from './fairness.ts';
 import { footprint } from './footprint.ts';
+import { groups, largeGroup } from './groups.ts';
 import { declarations, keys, locks, waiters } from './growth.ts';
-import { contention, latency } from './latency.ts';
+import { contention, latency, relay } from './latency.ts';
+import { load } from './load.ts';
 import { quiet } from './quiet.ts';
 import { progress } from './report.ts';
 import { type Rig, startRig } from './rig.ts';
+import { simulatedGroup } from './simulated-group.ts';
 import { stores } from './stores.ts';
+import { lostNode, outage, quietWitnesses } from './witnesses.ts';
 
 const MEASURES: Record<string, (rig: Rig) => Promise<void>> = {
   latency,
+  relay,
   contention,
+  fairness,
   footprint,
   stores,
   failover,
@@ -25,9 +32,18 @@ const MEASURES: Record<string, (rig: Rig) => Promise<void>> = {
   keys,
   locks,
   declarations,
+  load,
+  'lost-node': lostNode,
+  'quiet-witnesses': quietWitnesses,
+  groups,
+  'simulated-group': simulatedGroup,
+  'large-group': largeGroup(false),
+  'large-group-witnesses': largeGroup(true),
+  // Last, because it restarts the API server.
+  outage: (rig) => outage(rig, outageSeconds),
 };
 
-/** No measure takes half as long. Every process that was started ends with this one. */
+/** The longest measures take about 11 minutes. Every process that was started ends with this one. */
 const MEASURE_TIMEOUT_MS = 15 * 60_000;
 
 function fail(message: string): never {
@@ -36,9 +52,18 @@ function fail(message: string): never {
 }
 
 const { values, positionals } = parseArgs({
-  options: { quick: { type: 'boolean', default: false }, chart: { type: 'string' } },
+  options: {
+    quick: { type: 'boolean', default: false },
+    chart: { type: 'string' },
+    'outage-seconds': { type: 'string' },
+  },
   allowPositionals: true,
 });
+const outageText = values['outage-seconds'];
+const outageSeconds = outageText === undefined ? undefined : Number(outageText);
+if (outageText !== undefined && !(/^[1-9]\d*$/.test(outageText) && Number(outageText) <= 600)) {
+  fail('--outage-seconds must be a whole number from 1 to 600.');
+}
 const chosen = (positionals.length > 0 ? positionals : Object.keys(MEASURES)).map((name) => ({
   name,
   measure:

@@ -98,7 +98,7 @@ export async function stores(rig: Rig): Promise<void> {
   const onLeases = series('keys on Leases', rates.leases);
   const onRedis = series('Keys on Redis', rates.redis);
   const onPostgres = series('Keys on PostgreSQL', rates.postgres);
-  report.compare(onRedis, onLeases, { atLeast: 5 });
+  report.compare(onRedis, onLeases, { atLeast: 6 });
   report.compare(onRedis, series('--standalone', rates.standalone), { atLeast: 0.5 });
   report.compare(onRedis, series('a raw SET NX PX lock', rates.rawRedis));
   report.compare(onPostgres, onLeases, { atLeast: 2 });

@@ -35,6 +35,11 @@ spec:
           type: string
           priority: 1
           jsonPath: .status.holders[0].token
+        - name: Owner
+          type: string
+          priority: 1
+          description: The owner of the first holder, if its hold is durable.
+          jsonPath: .status.holders[0].owner
         - name: Permits
           type: integer
           priority: 1
@@ -47,6 +52,15 @@ spec:
           type: boolean
           priority: 1
           jsonPath: .spec.suspend
+        - name: Members
+          type: integer
+          priority: 1
+          jsonPath: .status.group.members
+        - name: Unowned
+          type: integer
+          priority: 1
+          description: How many of a group's shards no member has.
+          jsonPath: .status.group.unowned
       schema:
         openAPIV3Schema:
           type: object
@@ -55,9 +69,8 @@ spec:
             holds it. The lock itself is kept on a Lease of that name. Deleting a DistributedLock
             makes its holders yield, and deletes its data.
           x-kubernetes-validations:
-            - rule: self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')
-              message: >-
-                metadata.name must be a DNS label: at most 63 lower-case letters, digits and "-"
+            - rule: self.metadata.name.size() <= 63
+              message: metadata.name must have at most 63 characters
           properties:
             apiVersion:
               type: string
@@ -68,7 +81,7 @@ spec:
             spec:
               type: object
               description: The lock's policy. It is in force once the lock is Ready.
-              # Without a default, dropping `spec` would get round the rule on `keys`.
+              # Without a default, dropping `spec` would get round the rules on `keys` and `shards`.
               default: {}
               x-kubernetes-validations:
                 - rule: has(self.keys) == has(oldSelf.keys)
@@ -79,6 +92,24 @@ spec:
                     (has(self.order) && self.order == 'Priority')
                   fieldPath: .preemptionPolicy
                   message: 'preemptionPolicy PreemptLowerPriority needs order: Priority'
+                - rule: >-
+                    has(self.shards) == has(oldSelf.shards) &&
+                    (!has(self.shards) || self.shards == oldSelf.shards)
+                  fieldPath: .shards
+                  message: >-
+                    shards can't be added, changed or removed; delete the lock and create it again
+                - rule: '!has(self.shards) || !has(self.keys)'
+                  fieldPath: .keys
+                  message: keys can't be used with shards; a group finds a key's shard by itself
+                - rule: '!has(self.shards) || !has(self.permits) || self.permits == 1'
+                  fieldPath: .permits
+                  message: permits can't be used with shards; each shard has one owner
+                - rule: "!has(self.shards) || !has(self.order) || self.order == 'FIFO'"
+                  fieldPath: .order
+                  message: order can't be used with shards; members don't queue
+                - rule: '!has(self.shards) || !has(self.maxHoldSeconds)'
+                  fieldPath: .maxHoldSeconds
+                  message: maxHoldSeconds can't be used with shards; a shard stays until it must move
               properties:
                 leaseDurationSeconds:
                   type: integer
@@ -86,10 +117,21 @@ spec:
                   description: >-
                     How long a holder that has gone silent blocks the lock. A holder renews about
                     every third of this time, and must stop after two thirds without a renewal. A
-                    change applies to new requests.
+                    change applies to new requests. See also outageToleranceSeconds.
                   default: 15
                   minimum: 2
                   maximum: 3600
+                outageToleranceSeconds:
+                  type: integer
+                  format: int32
+                  description: >-
+                    How long an outage of the API server a hold outlasts. The holder takes a long
+                    lease and renews it less often, and a few waiting sidecars, its witnesses, can
+                    still replace it after leaseDurationSeconds. A holder that vanishes with no
+                    witness left blocks the lock for the long lease. It doesn't apply to keys. Off
+                    if unset or 0.
+                  minimum: 0
+                  maximum: 1800
                 permits:
                   type: integer
                   format: int32
@@ -159,6 +201,20 @@ spec:
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                hideKeyText:
+                  type: boolean
+                  description: >-
+                    Store and show only the SHA-256 of each key, and not its text. Text that is
+                    already stored is dropped when its key is next written. Off if unset.
+                shards:
+                  type: integer
+                  format: int32
+                  description: >-
+                    Makes the lock a group, whose members share this many shards evenly, with one
+                    owner for each. Apps join it, and can't hold it. It can't be added, changed or
+                    removed after creation, nor be used with keys, permits, order or maxHoldSeconds.
+                  minimum: 1
+                  maximum: 1024
                 keys:
                   type: object
                   description: >-
@@ -190,7 +246,8 @@ spec:
                   type: array
                   description: >-
                     Ready: the spec is in force. Held: the lock has a holder. Suspended, present only
-                    while true: nothing new is granted.
+                    while true: nothing new is granted. OutageTolerant, present only with
+                    outageToleranceSeconds: every hold would outlast an outage of the API server.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:
@@ -199,7 +256,7 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: Ready, Held or Suspended.
+                        description: Ready, Held, Suspended or OutageTolerant.
                       status:
                         type: string
                         description: Whether the condition applies.
@@ -242,10 +299,74 @@ spec:
                         type: string
                         description: >-
                           Unset for an app's hold. "foreign" is a holder outside Leasehold, such as
-                          client-go. "lock-delay" is the pause of lockDelaySeconds.
+                          client-go. "lock-delay" is the pause of lockDelaySeconds, and "min-hold" is
+                          the rest of the minimum hold of a hold that has ended.
+                      durable:
+                        type: boolean
+                        description: The hold stands until its owner releases it, with no renewals.
+                      owner:
+                        type: string
+                        description: The owner of a durable hold.
+                      boundTo:
+                        type: object
+                        description: The object whose end also ends this durable hold.
+                        properties:
+                          kind:
+                            type: string
+                            description: Node, Pod or Job.
+                          name:
+                            type: string
+                            description: Its name. A Pod or Job is in the lock's namespace.
+                          uid:
+                            type: string
+                            description: >-
+                              Its uid. While this is unset, the object has not been found, and the
+                              operator won't free the hold.
+                      minHoldUntil:
+                        type: string
+                        description: When the minimum hold ends, by the API server's clock.
+                      shards:
+                        type: string
+                        description: >-
+                          The shards of a group's member, or those that a lock delay holds back, as
+                          in "0-15,18".
+                      draining:
+                        type: boolean
+                        description: The member is giving its shards back, and gets no more.
                       value:
                         type: string
                         description: The text that the holder gave for observers.
+                      witnesses:
+                        type: array
+                        description: >-
+                          The identities of the sidecars that may replace this holder before its long
+                          lease ends. Unset while the hold would not outlast an outage.
+                        x-kubernetes-list-type: atomic
+                        items:
+                          type: string
+                group:
+                  type: object
+                  description: How the shards are spread. Only a lock with shards or members has it.
+                  properties:
+                    members:
+                      type: integer
+                      format: int32
+                      description: How many members the group has. They are listed in holders.
+                    minShards:
+                      type: integer
+                      format: int32
+                      description: The fewest shards that a member has, without draining members.
+                    maxShards:
+                      type: integer
+                      format: int32
+                      description: The most shards that a member has, without draining members.
+                    unowned:
+                      type: integer
+                      format: int32
+                      description: How many shards no member has.
+                    unownedShards:
+                      type: string
+                      description: Those shards, as in "0-15,18".
                 waiting:
                   type: integer
                   format: int32

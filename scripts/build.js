@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import { NODE_MAJOR } from '../src/toolchain/node-version.js';
+import { writeNotices } from './notices.js';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const outdir = resolve(process.argv[2] ?? join(root, 'dist'));
@@ -14,26 +15,26 @@ const REQUIRE =
   "import{createRequire as __createRequire}from'node:module';const require=__createRequire(import.meta.url);";
 
 /**
- * Importing `node:http` runs all its getters, and one of them loads Node's whole fetch and
- * WebSocket implementation. Requiring it doesn't.
+ * Importing one of Node's modules runs all its getters, and requiring it doesn't. One in `node:http`
+ * loads the whole of fetch and WebSocket, and one in `node:tls` loads every root certificate.
  *
  * @type {import('esbuild').Plugin}
  */
-const requireHttp = {
-  name: 'require-http',
+const requireBuiltins = {
+  name: 'require-builtins',
   setup(bundler) {
     const namespace = 'required';
-    bundler.onResolve({ filter: /^node:http$/ }, ({ kind, path }) =>
+    bundler.onResolve({ filter: /^node:(http|tls)$/ }, ({ kind, path }) =>
       kind === 'import-statement' ? { path, namespace } : { path, external: true },
     );
-    bundler.onLoad({ filter: /./, namespace }, () => ({
-      contents: "module.exports = require('node:http');",
+    bundler.onLoad({ filter: /./, namespace }, ({ path }) => ({
+      contents: `module.exports = require('${path}');`,
     }));
   },
 };
 
 await rm(join(outdir, 'chunks'), { recursive: true, force: true });
-await build({
+const { metafile } = await build({
   absWorkingDir: root,
   entryPoints: { leasehold: 'src/cli/entry.js' },
   outdir,
@@ -50,7 +51,10 @@ await build({
   legalComments: 'external',
   banner: { js: REQUIRE },
   external: ['pg-native'],
-  plugins: [requireHttp],
+  loader: { '.yaml': 'text' },
+  plugins: [requireBuiltins],
+  metafile: true,
   logLevel: 'warning',
 }).catch(() => process.exit(1));
+writeNotices(metafile, root, outdir);
 await chmod(join(outdir, 'leasehold.js'), 0o755);

@@ -23,11 +23,25 @@ crds:
 # Roles outside them. Empty means all.
 watchNamespaces: []
 
-# `labelHolders`. Off, the operator has no rights on pods.
+# `labelHolders`. Off, the operator can't change pods.
 holderLabels:
   enabled: true
+# Takes the lead from an injected pod whose app keeps crashing. With this, holderLabels and boundTo
+# off, the operator has no rights on pods.
+crashFailover:
+  enabled: true
+# Frees a durable hold when its Node, Pod or Job has ended, for which the operator reads those.
+boundTo:
+  enabled: true
+  # Nodes belong to no namespace, so reading them takes a ClusterRole even with watchNamespaces.
+  nodes: true
 # `serviceAccountNames`. Off, the operator has no rights on Roles and RoleBindings.
 lockRoles:
+  enabled: true
+
+# ValidatingAdmissionPolicies, on Kubernetes 1.30 and later. They keep the operator to its own
+# Leases, Roles and pod labels, and let a namespace in watchNamespaces be deleted with its locks.
+admissionPolicies:
   enabled: true
 
 rbac:
@@ -48,11 +62,13 @@ operator:
   # Empty spreads the replicas over nodes and zones, as far as there are any.
   topologySpreadConstraints: []
   affinity: {}
-  nodeSelector: {}
+  nodeSelector:
+    kubernetes.io/os: linux
   tolerations: []
   priorityClassName: ''
   podAnnotations: {}
   podLabels: {}
+  # On OpenShift the RuntimeDefault profile is left out, and the SCC chooses one.
   podSecurityContext:
     runAsNonRoot: true
     seccompProfile: { type: RuntimeDefault }
@@ -63,6 +79,10 @@ webhook:
   # The API server must be able to reach the operator's pods on this port.
   port: 9443
   timeoutSeconds: 10
+  # For the MutatingWebhookConfiguration. Without this one, AKS edits the webhook's selector, and
+  # Helm 4 then fails to upgrade it. Other clusters ignore it.
+  annotations:
+    admissions.enforcer/disabled: 'true'
   # Never injected, like kube-system and the release's own namespace.
   excludeNamespaces: []
   # Off, the operator makes and renews its own certificate.
@@ -72,6 +92,7 @@ webhook:
     issuerRef: {}
 
 sidecar:
+  # Fitted to each pod, so that a quota admits it and a Guaranteed pod stays so.
   resources:
     requests: { cpu: 10m, memory: 96Mi }
     limits: { memory: 256Mi }
@@ -84,6 +105,8 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # A durable hold that is older than this raises an alert.
+  durableHoldExpectedSeconds: 21600
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:
   enabled: false
@@ -97,6 +120,12 @@ networkPolicy:
   metricsFrom: []
   apiServerTo: []
   apiServerPorts: [443, 6443]
+  # Lets injected sidecars in these namespaces reach each other's metrics port, as
+  # outageToleranceSeconds needs, whether or not `enabled` is set. List a namespace only if its
+  # injected pods are isolated in that direction already: otherwise this policy would isolate them.
+  peers:
+    ingressNamespaces: []
+    egressNamespaces: []
 
 # Gives Lease calls a share of the API server of their own, so that an app's other calls can't
 # delay its renewals.

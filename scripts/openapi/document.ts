@@ -6,11 +6,20 @@ import { LIMITS } from '../../src/protocol/limits.ts';
 import { ROUTES } from '../../src/sidecar/api.ts';
 import { OPERATIONS, type Operation, REQUEST_SCHEMAS } from './operations.ts';
 import { RESPONSE_SCHEMAS } from './responses.ts';
+import { TESTING_OPERATIONS, TESTING_ROUTES, TESTING_TAG } from './testing.ts';
 
 /** Bad input, a browser or missing RBAC, the wrong port or lock, too large a body, a defect. */
 const COMMON_ERRORS = [400, 403, 404, 413, 500];
 
-const OPTIONAL_BODIES = ['LockRequest', 'CampaignRequest', 'JoinRequest'];
+const OPTIONAL_BODIES = [
+  'RevokeRequest',
+  'OutageRequest',
+  'LockRequest',
+  'AcquireRequest',
+  'CampaignRequest',
+  'JoinRequest',
+  'MemberRequest',
+];
 
 const schemaUri = (name: string): string => `#/components/schemas/${name}`;
 
@@ -83,20 +92,22 @@ function parameters(path: string, { query }: Operation): object[] {
 }
 
 function paths(): object {
-  const served = ROUTES.map(({ method, path }) => `${method} ${path}`);
-  const odd = [...served, ...Object.keys(OPERATIONS)].filter(
-    (route) => !(served.includes(route) && route in OPERATIONS),
+  const described = { ...OPERATIONS, ...TESTING_OPERATIONS };
+  const served = [...ROUTES, ...TESTING_ROUTES].map(({ method, path }) => `${method} ${path}`);
+  const odd = [...served, ...Object.keys(described)].filter(
+    (route) => !(served.includes(route) && route in described),
   );
   if (odd.length > 0) throw new Error(`either not served or not described: ${odd.join(', ')}`);
 
   const all: Record<string, Record<string, object>> = {};
-  for (const [route, operation] of Object.entries(OPERATIONS)) {
+  for (const [route, operation] of Object.entries(described)) {
     const [method = '', path = ''] = route.split(' ');
     const { id, summary, body } = operation;
     const item = (all[path.replaceAll(/:(\w+)/g, '{$1}')] ??= {});
     item[method] = {
       operationId: id,
       summary,
+      ...(route in TESTING_OPERATIONS && { tags: [TESTING_TAG.name] }),
       parameters: parameters(path, operation),
       ...(body && {
         requestBody: {
@@ -125,6 +136,7 @@ export function openApiDocument(): object {
     },
     servers: [{ url: 'http://127.0.0.1:4040' }],
     security: [],
+    tags: [TESTING_TAG],
     paths: paths(),
     components: {
       schemas: toJsonSchemas({ ...REQUEST_SCHEMAS, ...RESPONSE_SCHEMAS }),

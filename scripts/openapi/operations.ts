@@ -1,15 +1,22 @@
 import type { ZodMiniType } from 'zod/mini';
+import { pageQuery } from '../../src/sidecar/key-routes.ts';
 import * as requests from '../../src/sidecar/schemas.ts';
+import { outageBody, revokeBody } from '../../src/standalone/routes.ts';
 import type { RESPONSE_SCHEMAS } from './responses.ts';
 
 /** The very schemas that the sidecar validates with. */
 export const REQUEST_SCHEMAS = {
   LockName: requests.lockName,
   LockRequest: requests.lockBody,
+  AcquireRequest: requests.acquireBody,
+  ReleaseRequest: requests.releaseBody,
   SetRequest: requests.setBody,
   CampaignRequest: requests.campaignBody,
   JoinRequest: requests.joinBody,
+  MemberRequest: requests.memberBody,
   DataPatch: requests.dataBody,
+  RevokeRequest: revokeBody,
+  OutageRequest: outageBody,
 } satisfies Record<string, ZodMiniType>;
 
 type ResponseName = keyof typeof RESPONSE_SCHEMAS;
@@ -18,7 +25,7 @@ export interface Operation {
   readonly id: string;
   readonly summary: string;
   readonly body?: keyof typeof REQUEST_SCHEMAS;
-  readonly query?: typeof requests.keyQuery;
+  readonly query?: ZodMiniType;
   /** With none, the answer is 204. */
   readonly answer?: ResponseName;
   /** Beyond those that any route may give. */
@@ -41,9 +48,15 @@ export const OPERATIONS: Record<string, Operation> = {
   'post /v1/locks/:name/acquire': {
     id: 'acquireLock',
     summary: 'Take the lock until it is released',
-    body: 'LockRequest',
+    body: 'AcquireRequest',
     answer: 'Hold',
     errors: [...ASKING, 410],
+  },
+  'post /v1/locks/:name/release': {
+    id: 'releaseDurableHold',
+    summary: "Release an owner's durable hold, if it has one",
+    body: 'ReleaseRequest',
+    errors: [503],
   },
   'post /v1/lock-sets/hold': {
     id: 'holdLockSet',
@@ -73,6 +86,19 @@ export const OPERATIONS: Record<string, Operation> = {
     answer: 'StateStreamLine',
     errors: [429, 503],
   },
+  'get /v1/locks/:name/keys': {
+    id: 'listKeys',
+    summary: "A page of the lock's keys that have a holder or a waiter",
+    query: pageQuery,
+    answer: 'KeyPage',
+    errors: [429, 503],
+  },
+  'get /v1/locks/:name/keys/events': {
+    id: 'watchKeys',
+    summary: "The lock's keys that are in use, and then each change",
+    answer: 'KeyStreamLine',
+    errors: [429, 503],
+  },
   'get /v1/holds': { id: 'listHolds', summary: "This sidecar's holds", answer: 'HoldList' },
   'get /v1/holds/:id': {
     id: 'getHold',
@@ -82,7 +108,7 @@ export const OPERATIONS: Record<string, Operation> = {
   },
   'delete /v1/holds/:id': {
     id: 'releaseHold',
-    summary: 'Release the hold; may be repeated',
+    summary: 'Release the hold, give the shard back, or leave the group; may be repeated',
     errors: [410],
   },
   'post /v1/holds/:id/renew': {
@@ -97,6 +123,17 @@ export const OPERATIONS: Record<string, Operation> = {
     body: 'DataPatch',
     answer: 'Hold',
     errors: [410, 503],
+  },
+  'post /v1/holds/:id/data': {
+    id: 'postData',
+    summary: "The same as PATCH, for clients that can't send that method",
+    body: 'DataPatch',
+    answer: 'Hold',
+    errors: [410, 503],
+  },
+  'post /v1/terminating': {
+    id: 'announceTermination',
+    summary: 'Say that the pod is terminating: holds yield, and candidacies stand aside for good',
   },
   'post /v1/elections/:name/campaign': {
     id: 'campaign',
@@ -125,6 +162,27 @@ export const OPERATIONS: Record<string, Operation> = {
     answer: 'Election',
     errors: [429],
     isCheck: true,
+  },
+  'post /v1/groups/:name/join': {
+    id: 'joinGroup',
+    summary: 'Be a member, and be given shards, while this response stays open',
+    body: 'MemberRequest',
+    answer: 'MemberStreamLine',
+    errors: [429, 503],
+  },
+  'get /v1/groups/:name': {
+    id: 'getGroup',
+    summary: "The group's members and their shards, and with a key its shard and owner",
+    query: requests.keyQuery,
+    answer: 'Group',
+    errors: [429, 503],
+  },
+  'get /v1/groups/:name/events': {
+    id: 'watchGroup',
+    summary: "The group's state, now and on each change",
+    query: requests.keyQuery,
+    answer: 'GroupStreamLine',
+    errors: [429, 503],
   },
   'get /': {
     id: 'getLeader',

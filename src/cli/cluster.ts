@@ -10,7 +10,7 @@ export interface ClusterFlags {
 
 export interface Cluster {
   readonly client: KubeClient;
-  /** From the flag, else the context's or the pod's, else `default`. */
+  /** The namespace from the flag, or else the context's or the pod's, or else `default`. */
   readonly namespace: string;
 }
 
@@ -28,8 +28,12 @@ export function withClusterFlags(
     .addOption(flag('-n, --namespace <name>', namespaceHelp, dnsLabel));
 }
 
-/** Finds the cluster as kubectl does. It makes no call, so it works while the API server is down. */
-export async function connect(flags: ClusterFlags, options?: ClientOptions): Promise<Cluster> {
+/**
+ * Finds the cluster as kubectl does. It makes no call, so it works while the API server is down. A
+ * command waits here while its user signs in. The sidecar and the operator pass `serving` and don't
+ * wait, because they must answer their probes meanwhile, and they retry a failed call anyway.
+ */
+export async function connect(flags: ClusterFlags, serving?: ClientOptions): Promise<Cluster> {
   const [{ KubeClient }, { ConfigError }, { findCluster }] = await Promise.all([
     import('../kube/client.ts'),
     import('../kube/credentials.ts'),
@@ -38,10 +42,9 @@ export async function connect(flags: ClusterFlags, options?: ClientOptions): Pro
   try {
     const { kubeconfig, context } = flags;
     const connection = await findCluster({ kubeconfig, context, env: process.env });
-    return {
-      client: new KubeClient(connection, options),
-      namespace: flags.namespace ?? connection.namespace ?? 'default',
-    };
+    const client = new KubeClient(connection, serving);
+    if (!serving) await client.signIn();
+    return { client, namespace: flags.namespace ?? connection.namespace ?? 'default' };
   } catch (error) {
     throw error instanceof ConfigError ? new UsageError(error.message) : error;
   }

@@ -1,5 +1,6 @@
 #!/usr/bin/env node
-// Parses on any Node that has ES modules, and loads the rest only on one that can run it.
+// This file must parse on any Node with ES modules. It loads the rest only on a Node that can run
+// it.
 import { NODE_MAJOR } from '../toolchain/node-version.js';
 
 if (parseInt(process.versions.node, 10) < NODE_MAJOR) {
@@ -7,7 +8,9 @@ if (parseInt(process.versions.node, 10) < NODE_MAJOR) {
   process.exit(1);
 }
 
-import('./main.ts')
+// `run` must list the descriptors that it inherited before anything else opens one.
+Promise.resolve(process.argv.includes('run') && import('./run/inherited.ts'))
+  .then(() => import('./main.ts'))
   .then(({ main }) => main(process.argv))
   .catch((error) => {
     console.error(error);

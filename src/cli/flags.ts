@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { LOCK_NAME_RULE, isLockName } from '../protocol/names.ts';
+import { LIMITS } from '../protocol/limits.ts';
+import { DNS_LABEL_RULE, LOCK_NAME_RULE, isDnsLabel, isLockName } from '../protocol/names.ts';
 
 /** A problem that the user can fix. It is printed as one line, with no stack. */
 export class UsageError extends Error {}
@@ -11,6 +12,15 @@ const MAX_DURATION_MS = 24 * 24 * 3_600_000;
 
 /** Parses `15s`, `500ms` or `1m30s` into milliseconds. */
 export function duration(text: string): number {
+  return durationUpTo(MAX_DURATION_MS, text);
+}
+
+/** A duration that the record keeps, and that no single timer has to span. */
+export function longDuration(text: string): number {
+  return durationUpTo(1000 * LIMITS.seconds, text);
+}
+
+function durationUpTo(maxMs: number, text: string): number {
   const trimmed = text.trim();
   if (trimmed === '0') return 0;
   if (/^\d+(\.\d+)?$/.test(trimmed)) {
@@ -23,12 +33,19 @@ export function duration(text: string): number {
   for (const [, amount, unit] of trimmed.matchAll(/([\d.]+)(ms|s|m|h)/g)) {
     totalMs += Number(amount) * (UNIT_MS[unit ?? ''] ?? 0);
   }
-  if (totalMs > MAX_DURATION_MS) throw new InvalidArgumentError('The longest duration is 576h.');
+  if (totalMs > maxMs)
+    throw new InvalidArgumentError(`The longest duration is ${maxMs / 3_600_000}h.`);
   return Math.round(totalMs);
 }
 
-/** Checks the name of a lock or a namespace. */
+/** Checks the name of a namespace or a Service. */
 export function dnsLabel(text: string): string {
+  if (!isDnsLabel(text)) throw new InvalidArgumentError(`It must be ${DNS_LABEL_RULE}.`);
+  return text;
+}
+
+/** Checks the name of a lock or an election. */
+export function lockName(text: string): string {
   if (!isLockName(text)) throw new InvalidArgumentError(`It must be ${LOCK_NAME_RULE}.`);
   return text;
 }
@@ -71,8 +88,8 @@ function parseFlag(source: string, option: Option, text: string): unknown {
 }
 
 /**
- * Takes `-o=json` and `--watch=false`, as kubectl does and Commander doesn't. It sets the switches
- * on `command`, and gives the arguments that are left for Commander.
+ * Accepts `-o=json` and `--watch=false`, as kubectl does and Commander doesn't. It sets the boolean
+ * flags on `command`, and returns the arguments that are left for Commander.
  */
 export function applyEquals(command: Command, args: readonly string[]): string[] {
   const rest = [...args];
@@ -93,17 +110,41 @@ export function applyEquals(command: Command, args: readonly string[]): string[]
   return [...left, ...rest];
 }
 
+const withoutVariables = new WeakSet<Option>();
+
+/** Keeps `LEASEHOLD_<FLAG>` from setting this flag, because that variable means something else. */
+export function withoutVariable(option: Option): Option {
+  withoutVariables.add(option);
+  return option;
+}
+
+export function variableOf(option: Option): string | undefined {
+  if (withoutVariables.has(option)) return undefined;
+  return `LEASEHOLD_${option.name().toUpperCase().replaceAll('-', '_')}`;
+}
+
+/** `--force` is a person's word, which a variable that was left set can't give. */
+export function expectForceOnCommandLine(command: Command): void {
+  if (!command.getOptionValue('force') || command.getOptionValueSource('force') === 'cli') return;
+  throw new UsageError('--force counts only on the command line. Unset LEASEHOLD_FORCE.');
+}
+
 /**
  * Fills each flag that wasn't given from `LEASEHOLD_<FLAG>`. Commander's own support would take
  * `LEASEHOLD_STANDALONE=false` as on, and so keep a cluster's locks in one process's memory.
  */
 export function applyEnvironment(command: Command, env: NodeJS.ProcessEnv): void {
   for (const option of command.options) {
-    const variable = `LEASEHOLD_${option.name().toUpperCase().replaceAll('-', '_')}`;
-    const text = env[variable]?.trim();
+    const variable = variableOf(option);
+    const text = variable && env[variable]?.trim();
     const key = option.attributeName();
     if (!text || command.getOptionValueSource(key) === 'cli') continue;
     const value = parseFlag(`${variable} (--${option.name()})`, option, text);
     command.setOptionValueWithSource(key, value, 'env');
   }
+}
+
+export function count(text: string): number {
+  if (/^\d{1,9}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Write a whole number.');
 }

@@ -15,7 +15,7 @@ export interface OutputFlags {
 }
 
 function lockName(text: string): string {
-  // As kubectl prints it.
+  // Accept a name with its kind in front, as kubectl prints it: `lease/NAME`.
   const name = text.replace(/^(dlock|distributedlock|lease)s?(\.[a-z0-9.]+)?\//, '');
   if (!isLockName(name)) throw new UsageError(`the lock's name ${explainLockName(name)}`);
   return name;
@@ -28,7 +28,7 @@ export function lockArgument(syntax: string, description = "the lock's name"): A
 
 export function textUpTo(maxBytes: number): (text: string) => string {
   return (text) => {
-    // An empty one is most often an unset variable.
+    // Empty text is refused, because it most often comes from an unset shell variable.
     if (text !== '' && byteLength(text) <= maxBytes) return text;
     throw new InvalidArgumentError(`It must have 1 to ${maxBytes} bytes.`);
   };

@@ -1,11 +1,11 @@
-import type { OutsideStore } from '../engine/outside-store.ts';
+import type { OutsideStore } from '../engine/keys/outside-store.ts';
 import type { Address, Copy, Store } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { EMPTY_DOCUMENT } from '../lock/document.ts';
 import type { Policy } from '../protocol/wire.ts';
 import type { LockRecord } from '../lock/record.ts';
 import { LockError } from '../protocol/errors.ts';
-import { LeaseStore, type LeaseStoreOptions } from '../stores/lease.ts';
+import { LeaseStore, type LeaseStoreOptions } from '../stores/lease/store.ts';
 import { MemoryStore } from '../stores/memory.ts';
 import { keyStoreOf, openStores } from '../stores/outside.ts';
 import { type Cluster, connect } from './cluster.ts';
@@ -29,7 +29,7 @@ export async function openLocks(flags: LockFlags, options?: LeaseStoreOptions): 
 export interface Place {
   readonly store: Store;
   readonly address: Address;
-  /** For a key: its lock's. */
+  /** For a key, the policy of its lock. */
   readonly policy?: Policy;
   /** No key of the lock was ever taken, and so `store` is an empty stand-in that never changes. */
   readonly unused?: true;
@@ -49,6 +49,12 @@ export function recordOf(place: Place, copy: Copy): LockRecord {
   const decoded = decode(storedIn(copy), place.policy);
   if (decoded.kind === 'record') return decoded.record;
   throw new UsageError(`the record of ${place.address.name} can't be read: ${decoded.detail}`);
+}
+
+/** What to say of a place that has no record, which is most often a mistyped name. */
+export function missing({ address: { name, key } }: Place, namespace: string): string {
+  const what = key === undefined ? `lock ${name}` : `key ${JSON.stringify(key)} of ${name}`;
+  return `there is no ${what} in namespace ${namespace}: it was never used, or was deleted while idle`;
 }
 
 export async function locate(locks: Locks, { name, key }: Address): Promise<Place> {

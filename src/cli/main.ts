@@ -1,18 +1,23 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
-import { register as registerCleanup } from './commands/cleanup.ts';
-import { register as registerDev } from './commands/dev.ts';
-import { register as registerDoctor } from './commands/doctor.ts';
-import { register as registerOperator } from './commands/operator.ts';
-import { register as registerRevoke } from './commands/revoke.ts';
-import { register as registerRun } from './commands/run.ts';
-import { register as registerSidecar } from './commands/sidecar.ts';
-import { register as registerStatus } from './commands/status.ts';
+import { register as registerCleanup } from './cleanup/command.ts';
+import { register as registerDev } from './dev/command.ts';
+import { register as registerDoctor } from './doctor/command.ts';
+import { register as registerDurable } from './durable/command.ts';
+import { register as registerHistory } from './history/command.ts';
+import { register as registerOperator } from './operator/command.ts';
+import { register as registerRevoke } from './revoke/command.ts';
+import { register as registerRun } from './run/command.ts';
+import { register as registerSidecar } from './sidecar/command.ts';
+import { register as registerStatus } from './status/command.ts';
 import { UsageError, applyEnvironment, applyEquals } from './flags.ts';
 import { withoutStoreUrls } from './store-flag.ts';
 import { printable } from './terminal.ts';
 
-/** As with kubectl, the flags that say where may come first: `leasehold -n shop status`. */
+/**
+ * Moves the command's name to the front, so that the cluster's flags may come before it as with
+ * kubectl: `leasehold -n shop status`.
+ */
 function commandFirst(args: readonly string[]): string[] {
   let index = 0;
   for (;;) {
@@ -24,7 +29,7 @@ function commandFirst(args: readonly string[]): string[] {
   return [...args.slice(index, index + 1), ...args.slice(0, index), ...args.slice(index + 1)];
 }
 
-/** A command loads its implementation only when chosen, to start quickly. */
+/** Builds the command line. To start quickly, a command loads its code only when it is chosen. */
 export function createProgram(): Command {
   const program = new Command('leasehold')
     .description('Distributed locks and leader election for Kubernetes')
@@ -37,7 +42,9 @@ export function createProgram(): Command {
     .hook('preAction', (_program, command) => applyEnvironment(command, process.env));
 
   registerRun(program);
+  registerDurable(program);
   registerStatus(program);
+  registerHistory(program);
   registerRevoke(program);
   registerDoctor(program);
   registerSidecar(program);

@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, type Option } from 'commander';
 import type { EngineOptions } from '../engine/engine.ts';
 import { LEASE_DURATION_SECONDS, LIMITS, byteLength } from '../protocol/limits.ts';
 import { duration, flag } from './flags.ts';
@@ -30,18 +30,20 @@ export function leaseDuration(text: string): number {
   return durationMs;
 }
 
+export function leaseDurationFlag(): Option {
+  const fallback = `${LEASE_DURATION_SECONDS.default}s`;
+  return flag('--lease-duration <duration>', 'for undeclared locks', leaseDuration, fallback);
+}
+
 /** Adds the flags of a command that takes locks. */
 export function withParticipantFlags(command: Command): Command {
-  const defaultDuration = `${LEASE_DURATION_SECONDS.default}s`;
   return command
     .addOption(flag('--identity <name>', "shown as the holder (default: the pod's name)", identity))
     .addOption(
       flag('--pod-name <name>', 'the pod that gets the holder label (default: POD_NAME)', identity),
     )
     .addOption(flag('--pod-uid <uid>', "that pod's uid (default: POD_UID)", identity))
-    .addOption(
-      flag('--lease-duration <duration>', 'for undeclared locks', leaseDuration, defaultDuration),
-    );
+    .addOption(leaseDurationFlag());
 }
 
 export function participant(flags: ParticipantFlags): Omit<EngineOptions, 'store'> {

@@ -55,6 +55,7 @@ export async function serve(server: Server, listener: Listener, log: Logger): Pr
     const where = formatAddress(listener.address);
     throw new UsageError(`can't listen on ${where}: ${cause}. Choose another ${listener.flag}.`);
   }
-  // Such as running out of file descriptors: the holds that stand must go on being renewed.
+  // A later error, such as running out of file descriptors, is only logged, because the current
+  // holds must still be renewed.
   server.on('error', (error) => log.error({ server: listener.name, err: error }, 'accept failed'));
 }

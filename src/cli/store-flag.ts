@@ -1,5 +1,5 @@
 import type { Option } from 'commander';
-import { LEASE_STORE, LOCK_NAME_RULE, isLockName } from '../protocol/names.ts';
+import { DNS_LABEL_RULE, LEASE_STORE, isDnsLabel } from '../protocol/names.ts';
 import { InvalidStoreUrl, type StoreUrl, parseStoreUrl } from '../stores/url.ts';
 import { UsageError, flag } from './flags.ts';
 
@@ -7,10 +7,13 @@ export interface StoreFlags {
   readonly store?: StoreUrl[];
 }
 
-/** A password may have a comma, so only one that is followed by `NAME=SCHEME://` separates. */
+/** Separates stores. A password may contain a comma, so one counts only before `NAME=SCHEME://`. */
 const SEPARATOR = /[,\s]+(?=[\w.-]+=\s*[a-z]+:\/\/)/i;
 
-/** Commander would print the argument of an `InvalidArgumentError`, password and all. */
+/**
+ * Throws a `UsageError`, because Commander prints the argument, password included, with an
+ * `InvalidArgumentError`.
+ */
 function refuse(cause: string): never {
   throw new UsageError(`--store (LEASEHOLD_STORE) is invalid. ${cause}`);
 }
@@ -20,7 +23,7 @@ function parseStore(text: string): StoreUrl {
   if (name === undefined || url === undefined) {
     refuse('Write NAME=URL, such as orders=redis://redis:6379.');
   }
-  if (!isLockName(name)) refuse(`A store's name must be ${LOCK_NAME_RULE}.`);
+  if (!isDnsLabel(name)) refuse(`A store's name must be ${DNS_LABEL_RULE}.`);
   if (name === LEASE_STORE) refuse(`"${name}" means Leases. Choose another name.`);
   try {
     return parseStoreUrl(name, url.trim());
@@ -47,7 +50,7 @@ export function storeFlag(): Option {
   );
 }
 
-/** For errors that quote a misplaced argument. A URL that can't hold a password stays. */
+/** Hides store URLs that may have a password, in an error that quotes a misplaced argument. */
 export function withoutStoreUrls(message: string): string {
   return message.replaceAll(/\b(rediss?|postgres(?:ql)?):\/\/\S*(@|password=)\S*/gi, '$1://...');
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Clock, Random } from '../engine/clock.ts';
 
-/** Node fires a longer timer at once. */
+/** The longest delay that Node's timers take. A longer one would fire at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export const systemClock: Clock = {

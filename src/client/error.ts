@@ -1,7 +1,7 @@
 import type { ErrorCode } from '../protocol/errors.ts';
 import type { HolderInfo, Reason } from '../protocol/wire.ts';
 
-/** A later sidecar may send values that this release doesn't know. */
+/** One of the known values, or any other string, because a later sidecar may send new ones. */
 type Open<Known extends string> = Known | (string & {});
 
 export interface ErrorDetails {
@@ -16,11 +16,11 @@ export class LeaseholdError extends Error {
   override readonly name = 'LeaseholdError';
   /** The API's error code. `yield` and `released` occur only as the reason of a signal. */
   readonly code: Open<ErrorCode | 'yield' | 'released'>;
-  /** With `lost` and `yield`. */
+  /** Why the hold ended or must yield. It comes with the codes `lost` and `yield`. */
   readonly reason: ErrorDetails['reason'];
-  /** With `invalid`. */
+  /** The field at fault. It comes with the code `invalid`. */
   readonly field: string | undefined;
-  /** With `busy` and `suspended`. */
+  /** Who holds the lock. It comes with the codes `busy` and `suspended`. */
   readonly holders: readonly HolderInfo[] | undefined;
 
   constructor(code: LeaseholdError['code'], message: string, details: ErrorDetails = {}) {

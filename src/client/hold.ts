@@ -2,15 +2,13 @@ import type { Data, DataPatch, HoldInfo, HoldStreamEvent } from '../protocol/wir
 import { type ErrorDetails, LeaseholdError, hasCode } from './error.ts';
 import { type Stream, type Transport, onAbort } from './transport.ts';
 import type { Hold, RequestOptions } from './types.ts';
+import { MAX_TIMER_MS, WindowTimer } from './window.ts';
 
-/** The signal comes this much of a window before its end, since a timer is never early. */
-const LEAD = { share: 1 / 20, maxMs: 250 };
+/** If the sidecar doesn't answer a release within this time, closing the stream releases it. */
+const RELEASE_TIMEOUT_MS = 3000;
 
-/** A release that has no answer by then is made by closing the stream. */
-const RELEASE_PATIENCE_MS = 3000;
-
-/** Node fires a longer timer at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+/** A sidecar answers at most 5 s after a wait has run out. One that takes this long is frozen. */
+const OVERDUE_MS = 10_000;
 
 /**
  * A hold on a stream. The stream stays open until `release`, also after a loss: closing it tells
@@ -29,11 +27,10 @@ class StreamedHold implements Hold {
   readonly #stream: Stream<HoldStreamEvent>;
   readonly #stop = new AbortController();
   readonly #end = new AbortController();
+  readonly #window = new WindowTimer(() => this.#lose('expired'));
   readonly signal = this.#stop.signal;
   readonly ended = this.#end.signal;
   #forgetCaller = (): void => undefined;
-  #deadline = -Infinity;
-  #timer: NodeJS.Timeout | undefined;
   #released: Promise<void> | undefined;
 
   constructor(transport: Transport, stream: Stream<HoldStreamEvent>, grant: HoldInfo) {
@@ -48,7 +45,7 @@ class StreamedHold implements Hold {
     this.data = grant.data;
   }
 
-  /** `earlier` is what the stream has said since the grant. */
+  /** Follows the stream until it ends. `earlier` has the events that were read with the grant. */
   async follow(
     earlier: readonly HoldStreamEvent[],
     caller: AbortSignal | undefined,
@@ -63,8 +60,7 @@ class StreamedHold implements Hold {
     }
   }
 
-  readonly remainingMs = (): number =>
-    this.ended.aborted ? 0 : Math.max(0, this.#deadline - performance.now());
+  readonly remainingMs = (): number => this.#window.remainingMs();
 
   readonly setData = async (patch: DataPatch): Promise<Data> => {
     this.data = (await this.#call('PATCH', '/data', patch)).data;
@@ -92,29 +88,13 @@ class StreamedHold implements Hold {
     } else if (this.ended.aborted) {
       // A campaign goes on, and what it says now is about another hold.
     } else if (event.event === 'granted' || event.event === 'renewed') {
-      this.#extend(this.#stream.sentAt, event);
+      this.#window.extend(this.#stream.sentAt, event);
     } else if (event.event === 'yield') {
       const detail = `Asked to yield ${this.lock} (${event.reason}) within ${event.graceMs} ms.`;
       this.#stop.abort(new LeaseholdError('yield', detail, { reason: event.reason }));
     } else if (event.event === 'lost') {
       this.#lose(event.reason);
     }
-  }
-
-  #extend(sentAt: number, { validUntilMs, validForMs }: HoldInfo): void {
-    const deadline = sentAt + validUntilMs;
-    if (deadline <= this.#deadline || this.ended.aborted) return;
-    this.#deadline = deadline;
-    clearTimeout(this.#timer);
-    const delayMs = this.remainingMs() - Math.min(LEAD.share * validForMs, LEAD.maxMs);
-    const expire = (): void => {
-      if (this.#deadline === deadline) this.#lose('expired');
-    };
-    // If this process was the one that stalled, renewals wait to be read: they go first.
-    this.#timer = setTimeout(
-      () => setImmediate(expire),
-      Math.min(Math.max(0, delayMs), MAX_TIMER_MS),
-    );
   }
 
   async #call(method: string, suffix: string, body?: object): Promise<HoldInfo> {
@@ -126,7 +106,7 @@ class StreamedHold implements Hold {
         body,
         this.ended,
       );
-      this.#extend(sentAt, info);
+      this.#window.extend(sentAt, info);
       return info;
     } catch (error) {
       if (hasCode(error, 'lost')) this.#lose(error.reason);
@@ -137,16 +117,17 @@ class StreamedHold implements Hold {
   async #release(): Promise<void> {
     const loss: unknown = this.ended.reason;
     const inTime = this.remainingMs() > 0;
-    // So that a listener that calls `release` finds this one under way.
+    // Waiting a tick lets `#released` be set, so that an abort listener which calls `release` finds
+    // this release under way.
     await Promise.resolve();
     this.#finish(new LeaseholdError('released', `${this.lock} was released.`));
     try {
       if (hasCode(loss, 'lost')) throw loss;
-      const patience = AbortSignal.timeout(RELEASE_PATIENCE_MS);
-      await this.#transport.call('DELETE', this.#path, undefined, patience);
+      const timeout = AbortSignal.timeout(RELEASE_TIMEOUT_MS);
+      await this.#transport.call('DELETE', this.#path, undefined, timeout);
     } catch (error) {
       if (hasCode(error, 'lost')) throw error;
-      // With no word from the sidecar, the clock says whether the work ended under the lock.
+      // The sidecar didn't answer, so the clock decides whether the work ended under the lock.
       if (!inTime) throw this.#lossOf('expired', error);
     } finally {
       this.#stream.close();
@@ -162,14 +143,17 @@ class StreamedHold implements Hold {
   }
 
   #finish(why: LeaseholdError): void {
-    clearTimeout(this.#timer);
+    this.#window.close();
     this.#forgetCaller();
     this.#end.abort(why);
     this.#stop.abort(why);
   }
 }
 
-/** Reads up to an event with a window that is still open, and gives all since the grant. */
+/**
+ * Reads the stream up to a grant or renewal whose window is still open. Returns that event, and the
+ * events that the new hold must replay.
+ */
 async function awaitGrant(
   { events, sentAt }: Stream<HoldStreamEvent>,
   onWaiting: RequestOptions['onWaiting'],
@@ -195,24 +179,35 @@ async function awaitGrant(
   throw new LeaseholdError('unavailable', 'The sidecar ended the wait without an answer.');
 }
 
-/** Waits on a `hold` or `campaign` route. `options` go in the body, but for the client's own. */
+/**
+ * Requests a hold on a `hold` or `campaign` route, and waits for it. All options but `signal` and
+ * `onWaiting` are sent as the body.
+ */
 export async function openHold(
   transport: Transport,
   path: string,
   { signal, onWaiting, ...body }: RequestOptions,
 ): Promise<Hold> {
-  const stream = await transport.stream<HoldStreamEvent>('POST', path, body, signal);
-  const forget = onAbort(signal, () => stream.close());
+  const wait = new AbortController();
+  const forget = onAbort(signal, () => wait.abort(signal?.reason));
+  const limitMs = Math.max(0, body.waitSeconds ?? Infinity) * 1000 + OVERDUE_MS;
+  const giveUp = (): void =>
+    wait.abort(new LeaseholdError('unavailable', 'The sidecar did not answer in time.'));
+  const timer = limitMs <= MAX_TIMER_MS ? setTimeout(giveUp, limitMs) : undefined;
   try {
+    const stream = await transport.stream<HoldStreamEvent>('POST', path, body, wait.signal);
+    onAbort(wait.signal, () => stream.close());
     const [grant, earlier] = await awaitGrant(stream, onWaiting);
-    signal?.throwIfAborted();
+    wait.signal.throwIfAborted();
     const hold = new StreamedHold(transport, stream, grant);
     void hold.follow(earlier, signal);
     return hold;
   } catch (error) {
-    stream.close();
-    throw signal?.aborted ? signal.reason : error;
+    // This closes the stream. If the wait was aborted before, that first reason stays.
+    wait.abort(error);
+    throw wait.signal.reason;
   } finally {
+    clearTimeout(timer);
     forget();
   }
 }

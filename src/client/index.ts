@@ -2,11 +2,15 @@
 export { LeaseholdError } from './error.ts';
 export { Leasehold, withLock } from './leasehold.ts';
 export type * from './types.ts';
+export type { GroupInfo, GroupMember } from '../protocol/groups.ts';
+export type { KeyEvent, KeyInfo } from '../protocol/keys.ts';
 export type {
+  BoundTo,
   Data,
   DataPatch,
   ElectionInfo,
   HolderInfo,
+  HolderKind,
   LockInfo,
   Mode,
   Policy,

@@ -1,46 +1,46 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { explainLockName, isLockName } from '../protocol/names.ts';
+import type { GroupInfo, GroupStateEvent } from '../protocol/groups.ts';
+import type { KeyEvent, KeyInfo } from '../protocol/keys.ts';
 import type { ElectionInfo, LockInfo, StateStreamEvent } from '../protocol/wire.ts';
+import { acquireDurable, releaseDurable } from './durable.ts';
 import { LeaseholdError, hasCode } from './error.ts';
 import { openHold } from './hold.ts';
+import { listKeys } from './keys.ts';
+import { join } from './membership.ts';
+import { pathOf } from './paths.ts';
 import { Transport, onAbort } from './transport.ts';
 import type {
   ClientOptions,
+  DurableHold,
+  DurableOptions,
   Hold,
+  JoinOptions,
+  KeysOptions,
   LeadOptions,
   LockOptions,
   ReadOptions,
+  ReleaseOptions,
   SetMember,
   SetOptions,
+  ShardWork,
   Work,
 } from './types.ts';
 
-/** Before `lead` campaigns again after a failure. */
+/** How long `lead` waits after a failure before it campaigns again. */
 const RETRY_MS = 1000;
 
-function pathOf(
-  collection: 'locks' | 'elections',
-  name: string,
-  suffix = '',
-  key?: string,
-): string {
-  if (typeof name !== 'string' || !isLockName(name)) {
-    const detail = `name: ${explainLockName(String(name))}`;
-    throw new LeaseholdError('invalid', detail, { field: 'name' });
-  }
-  const query = key === undefined ? '' : `?key=${encodeURIComponent(key)}`;
-  return `/v1/${collection}/${name}${suffix}${query}`;
-}
+type Arguments<Options, Callback> = [work: Callback] | [options: Options, work: Callback];
+type OptionsAndWork<Options, T> = Arguments<Options, Work<T>>;
 
-type OptionsAndWork<Options, T> = [work: Work<T>] | [options: Options, work: Work<T>];
-
-function split<Options, T>(rest: OptionsAndWork<Options, T>): [Partial<Options>, Work<T>] {
+function split<Options, Callback>(
+  rest: Arguments<Options, Callback>,
+): [Partial<Options>, Callback] {
   const [options, work] = rest.length === 1 ? [{}, rest[0]] : rest;
   if (typeof work !== 'function') throw new TypeError('The last argument must be a function.');
   return [options, work];
 }
 
-/** Always releases. The work's own error says more than that of the release. */
+/** Runs `work`, and always releases the hold. If both fail, the work's error is thrown. */
 async function workUnder<T>(hold: Hold, work: Work<T>): Promise<T> {
   let result: T;
   try {
@@ -53,7 +53,7 @@ async function workUnder<T>(hold: Hold, work: Work<T>): Promise<T> {
   return result;
 }
 
-/** A client of one sidecar. It keeps no connection but those of its waits and holds. */
+/** A client of one sidecar. It keeps a connection open only for each wait, hold or watch. */
 export class Leasehold {
   readonly #transport: Transport;
 
@@ -67,7 +67,7 @@ export class Leasehold {
     return workUnder(await this.acquire(name, options), work);
   }
 
-  /** As `withLock`, for several locks: all or none, and free of deadlock. */
+  /** Like `withLock`, for several locks. It takes all of them or none, and can't deadlock. */
   async withLocks<T>(
     locks: readonly SetMember[],
     ...rest: OptionsAndWork<SetOptions, T>
@@ -81,7 +81,10 @@ export class Leasehold {
     return openHold(this.#transport, pathOf('locks', name, '/hold'), options);
   }
 
-  /** Gives nothing if the lock is busy or suspended. By default it doesn't wait. */
+  /**
+   * Like `acquire`, but resolves to `undefined` if the lock is busy or suspended. By default it
+   * doesn't wait.
+   */
   async tryAcquire(name: string, options: LockOptions = {}): Promise<Hold | undefined> {
     try {
       return await this.acquire(name, { ...options, waitSeconds: options.waitSeconds ?? 0 });
@@ -98,6 +101,19 @@ export class Leasehold {
   }
 
   /**
+   * Waits for a hold that outlasts this process and its sidecar. An owner that has one gets it
+   * again. After `unavailable` or an abort the owner may hold the lock: ask again, or release it.
+   */
+  async acquireDurable(name: string, options: DurableOptions): Promise<DurableHold> {
+    return acquireDurable(this.#transport, name, options);
+  }
+
+  /** Ends the owner's durable hold and its waits. It is no error if there are none. */
+  async releaseDurable(name: string, options: ReleaseOptions): Promise<void> {
+    return releaseDurable(this.#transport, name, options);
+  }
+
+  /**
    * Runs `work` for each term as the leader, and campaigns again when a term was cut short, also
    * across a restart of the sidecar. It settles as `work` does when that ends of its own accord,
    * and resolves to nothing once `options.signal` has aborted and the work has stopped.
@@ -106,7 +122,8 @@ export class Leasehold {
     const [{ onError, ...options }, work] = split(rest);
     const { signal } = options;
     const path = pathOf('elections', name, '/campaign');
-    // The sidecar may not yet have noticed that this client's last campaign is over.
+    // After the first campaign, `busy` is retried too, because the sidecar may not yet have noticed
+    // that the previous campaign is over.
     for (let again = false; !signal?.aborted; again = true) {
       let interrupted = false;
       const term = async (hold: Hold): Promise<T> => {
@@ -123,7 +140,8 @@ export class Leasehold {
         const passing = ['unavailable', 'too-many', 'lost', ...(again ? ['busy'] : [])];
         if (signal?.aborted && (error === signal.reason || interrupted)) break;
         if (!interrupted && !hasCode(error, ...passing)) throw error;
-        // An aborted timer or fetch is how work ordinarily stops.
+        // Work that throws because it was asked to yield, as an aborted timer or fetch does, has
+        // stopped normally.
         if (hasCode(error, 'yield') || hasCode((error as Error | undefined)?.cause, 'yield'))
           continue;
         onError?.(error);
@@ -133,9 +151,34 @@ export class Leasehold {
     return undefined;
   }
 
-  /** Who leads, for a follower. A leader goes by its hold. */
+  /** Reports who leads. It is meant for followers: a leader should rely on its hold. */
   async election(name: string, { signal }: Omit<ReadOptions, 'key'> = {}): Promise<ElectionInfo> {
     return this.#transport.call('GET', pathOf('elections', name), undefined, signal);
+  }
+
+  /**
+   * Is a member of the group, and runs `work` for each shard that it is granted. A shard is given
+   * back when its work returns. It joins again after a loss or a restart of the sidecar. It resolves
+   * once `options.signal` has aborted, and rejects if some work throws of its own accord. Either way,
+   * all work has stopped by then, and the member has left.
+   */
+  async join(name: string, ...rest: Arguments<JoinOptions, ShardWork>): Promise<void> {
+    const [options, work] = split(rest);
+    return join(this.#transport, name, options, work);
+  }
+
+  /** The group's members and their shards. With `key`, also that key's shard and its owner. */
+  async group(name: string, { key, signal }: ReadOptions = {}): Promise<GroupInfo> {
+    return this.#transport.call('GET', pathOf('groups', name, '', key), undefined, signal);
+  }
+
+  /** Yields the group's state now and on each change. It ends as `watch` does. */
+  async *watchGroup(
+    name: string,
+    { key, signal }: ReadOptions = {},
+  ): AsyncGenerator<GroupInfo & { readonly stale: boolean }, void> {
+    const path = pathOf('groups', name, '/events', key);
+    yield* this.#events<Extract<GroupStateEvent, { event: 'state' }>>(path, ['state'], signal);
   }
 
   /** The lock's holders, waiters, policy and data. */
@@ -143,17 +186,43 @@ export class Leasehold {
     return this.#transport.call('GET', pathOf('locks', name, '', key), undefined, signal);
   }
 
-  /** The state now and on each change. Ends when `signal` aborts, and throws if the stream breaks. */
+  /**
+   * Yields the lock's state now and on each change. It ends when `signal` aborts, and throws if the
+   * stream breaks.
+   */
   async *watch(
     name: string,
     { key, signal }: ReadOptions = {},
   ): AsyncGenerator<LockInfo & { readonly stale: boolean }, void> {
     const path = pathOf('locks', name, '/events', key);
+    yield* this.#events<Extract<StateStreamEvent, { event: 'state' }>>(path, ['state'], signal);
+  }
+
+  /** Yields each key of the lock that has a holder or a waiter. */
+  async *keys(name: string, options: KeysOptions = {}): AsyncGenerator<KeyInfo, void> {
+    yield* listKeys(this.#transport, pathOf('locks', name, '/keys'), options);
+  }
+
+  /** Yields `key` for each key in use, `synced`, and then each change. It ends as `watch` does. */
+  async *watchKeys(
+    name: string,
+    { signal }: Omit<ReadOptions, 'key'> = {},
+  ): AsyncGenerator<KeyEvent, void> {
+    const path = pathOf('locks', name, '/keys/events');
+    yield* this.#events<KeyEvent>(path, ['key', 'synced', 'stale'], signal);
+  }
+
+  /** Yields the events of a stream that are `wanted`. */
+  async *#events<Event extends { readonly event: string }>(
+    path: string,
+    wanted: readonly Event['event'][],
+    signal: AbortSignal | undefined,
+  ): AsyncGenerator<Event, void> {
     try {
-      const stream = await this.#transport.stream<StateStreamEvent>('GET', path, undefined, signal);
+      const stream = await this.#transport.stream<Event>('GET', path, undefined, signal);
       const forget = onAbort(signal, () => stream.close());
       try {
-        for await (const event of stream.events) if (event.event === 'state') yield event;
+        for await (const event of stream.events) if (wanted.includes(event.event)) yield event;
       } finally {
         forget();
         stream.close();

@@ -1,12 +1,13 @@
-// On node:http, because fetch can't reach a Unix socket, and ends a wait after five minutes.
+// This uses node:http, because fetch can't reach a Unix socket, and ends a wait after five minutes.
 import { type IncomingMessage, type RequestOptions, request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import type { Problem } from '../protocol/errors.ts';
 import { LeaseholdError } from './error.ts';
+import { MAX_TIMER_MS } from './window.ts';
 
 const DEFAULT_URL = 'http://127.0.0.1:4040';
 
-/** For calls that never queue. The sidecar itself gives up on the cluster sooner. */
+/** The time limit of a call, beyond its wait. The sidecar itself gives up on the cluster sooner. */
 const CALL_TIMEOUT_MS = 30_000;
 
 function parseAddress(address: string): RequestOptions {
@@ -40,7 +41,7 @@ async function refusalIn(response: IncomingMessage): Promise<LeaseholdError> {
 export interface Stream<Event> {
   /** Ends when the sidecar ends the stream, and throws if it breaks. */
   readonly events: AsyncGenerator<Event, void>;
-  /** By `performance.now()`, and no later than the sidecar received the request. */
+  /** When the request was sent, by `performance.now()`. The sidecar received it no earlier. */
   readonly sentAt: number;
   close(): void;
 }
@@ -54,11 +55,18 @@ export class Transport {
     this.#target = parseAddress(this.#address);
   }
 
-  /** Gives the answer's JSON, if it has any. */
-  async call<T>(method: string, path: string, body?: object, signal?: AbortSignal): Promise<T> {
+  /** Makes a call, and returns the answer's JSON if it has any. It may queue for `waitMs`. */
+  async call<T>(
+    method: string,
+    path: string,
+    body?: object,
+    signal?: AbortSignal,
+    waitMs = 0,
+  ): Promise<T> {
     const stop = new AbortController();
     const giveUp = (): void => stop.abort(this.#unreachable(new Error('it did not answer')));
-    const timer = setTimeout(giveUp, CALL_TIMEOUT_MS);
+    const limitMs = waitMs + CALL_TIMEOUT_MS;
+    const timer = limitMs <= MAX_TIMER_MS ? setTimeout(giveUp, limitMs) : undefined;
     const forget = onAbort(signal, () => stop.abort(signal?.reason));
     try {
       const answer = await text(await this.#send(method, path, body, stop.signal));
@@ -71,7 +79,9 @@ export class Transport {
     }
   }
 
-  /** Has no time limit. `signal` counts only until the answer begins. */
+  /**
+   * Opens a stream of events, with no time limit. `signal` applies only until the answer begins.
+   */
   async stream<Event>(
     method: string,
     path: string,
@@ -91,7 +101,7 @@ export class Transport {
     }
   }
 
-  /** Whatever goes wrong, it leaves the connection open: closing it would free the lock. */
+  /** Parses the events. An error leaves the connection open, as closing it would free the lock. */
   async *#read<Event>(response: IncomingMessage): AsyncGenerator<Event, void> {
     let rest = '';
     try {

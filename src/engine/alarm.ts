@@ -1,6 +1,9 @@
 import type { Clock, Timer } from './clock.ts';
 
-/** One timer that can be moved. Its callback may run early, and then sets it again. */
+/**
+ * A timer that can be moved. It may fire a little early, so its callback must check the time, and
+ * set it again if need be.
+ */
 export class Alarm {
   readonly #clock: Clock;
   readonly #callback: () => void;
@@ -33,7 +36,10 @@ export class Alarm {
   }
 }
 
-/** The moments that one step of a loop waits for. Asking about one is what schedules it. */
+/**
+ * Collects the moments that one step of a loop waits for, and keeps the earliest as `next`. Asking
+ * whether a moment is due is what schedules it.
+ */
 export class Agenda {
   readonly now: number;
   next = Infinity;

@@ -1,9 +1,15 @@
+import type { StoreTime } from '../lock/expiry.ts';
 import type { PodRef } from '../lock/record.ts';
+import type { WriteContext } from '../lock/transaction.ts';
 import type { ErrorCode } from '../protocol/errors.ts';
 import type { Policy, Reason } from '../protocol/wire.ts';
 import type { Clock, Random } from './clock.ts';
+import type { Peers } from './peers.ts';
 
-/** What happened, for logs and metrics. It names locks, and never keys or owners. */
+/**
+ * Something that happened, for logs and metrics. An event names the lock, and never a key or an
+ * owner.
+ */
 export type EngineEvent =
   | {
       readonly type: 'granted';
@@ -29,16 +35,60 @@ export type EngineEvent =
       readonly reason: Reason;
       readonly heldMs: number;
     }
+  | {
+      /** A holder asked a witness, or a sidecar that may become one, for a promise. */
+      readonly type: 'peer-request';
+      readonly lock: string;
+      readonly result: 'promised' | 'refused' | 'unanswered';
+    }
+  | {
+      readonly type: 'shard-granted';
+      readonly lock: string;
+      readonly shard: number;
+      readonly token: string;
+    }
+  | {
+      readonly type: 'shard-ended';
+      readonly lock: string;
+      readonly shard: number;
+      readonly token: string;
+      readonly reason: Reason;
+    }
   | { readonly type: 'trouble'; readonly lock: string; readonly detail: string };
 
-/** One participant: who it is, and all that it knows of the world outside its stores. */
+/**
+ * The identity of one participant, which is a process that takes locks, and everything that it is
+ * given apart from its stores.
+ */
 export interface Context {
   readonly clock: Clock;
   readonly random: Random;
+  /** The clock of the store that keeps the locks. It also serves their keys, wherever those are. */
+  readonly storeTime: () => StoreTime | undefined;
   readonly identity: string;
   readonly incarnation: string;
   readonly pod: PodRef | undefined;
-  /** For locks that nobody declared. */
+  /** The connection to other sidecars. Without it, the participant has no witnesses and is none. */
+  readonly peers: Peers | undefined;
+  /**
+   * Whether the participant is shutting down. It has then promised never to use its right as a
+   * witness to remove a holder early.
+   */
+  readonly resigned: () => boolean;
+  /** The policy of a lock that has no DistributedLock. */
   readonly defaultPolicy: Policy;
   readonly emit: (event: EngineEvent) => void;
+}
+
+/** What a transaction needs in order to replace the record at `version`. */
+export function writeContext(
+  {
+    clock,
+    random,
+    storeTime,
+  }: Pick<Context, 'clock' | 'random'> & Partial<Pick<Context, 'storeTime'>>,
+  version: bigint,
+): WriteContext {
+  const wallMs = clock.wallMs();
+  return { version, wallMs, storeTime, random: () => random.fraction(), newId: () => random.id() };
 }

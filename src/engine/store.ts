@@ -1,9 +1,15 @@
 import type { LockDocument } from '../lock/document.ts';
+import type { StoreTime } from '../lock/expiry.ts';
 
 /** A lock, or one key of it. */
 export interface Address {
   readonly name: string;
   readonly key?: string | undefined;
+}
+
+/** Returns a unique id for a record. A lock's name has no "/", so no two records share one. */
+export function addressId({ name, key }: Address): string {
+  return key === undefined ? name : `${name}/${key}`;
 }
 
 /** One version of a record that exists. A store may add what it needs to write it back. */
@@ -20,7 +26,10 @@ export interface Present {
   readonly document: LockDocument;
 }
 
-/** No record. `version` is at least that of every earlier copy, and below every later one's. */
+/**
+ * The record doesn't exist. `version` is at least that of every earlier copy, and below that of
+ * every later one.
+ */
 export interface Absent {
   readonly kind: 'absent';
   readonly version: bigint;
@@ -38,13 +47,19 @@ export interface Failure {
   readonly retryAfterMs?: number | undefined;
 }
 
-/** The record isn't what the write expected. A store that knows what it is now may say so. */
+/** The record isn't at the version that the write expected. A store may add the current copy. */
 export interface Conflict {
   readonly kind: 'conflict';
   readonly current?: Copy | undefined;
 }
 
 export type WriteOutcome = Present | Conflict | Failure;
+
+export interface Annotation {
+  /** A name that Kubernetes allows for an annotation, with a prefix. */
+  readonly name: string;
+  readonly text: string;
+}
 
 export interface CallOptions {
   /** The call settles within this time. A call that follows a failure uses a new connection. */
@@ -55,7 +70,10 @@ export interface Watch {
   close(): void;
 }
 
-/** Versioned documents with compare-and-swap. No method rejects, throws or calls back at once. */
+/**
+ * Keeps versioned documents, and changes them by compare-and-swap. No method throws, rejects, or
+ * calls back before it has returned.
+ */
 export interface Store {
   /** A consistent read: it reflects every write that finished before the call. */
   read(address: Address, options: CallOptions): Promise<Copy | Failure>;
@@ -69,8 +87,20 @@ export interface Store {
     options: CallOptions,
   ): Promise<WriteOutcome>;
   /**
+   * Sets one annotation, whatever the record's version, and so never loses a race. It is a conflict
+   * only if the record has gone or its `uid` is no longer `base`'s. It never makes a record.
+   */
+  annotate(
+    address: Address,
+    base: Present,
+    annotation: Annotation,
+    options: CallOptions,
+  ): Promise<WriteOutcome>;
+  /**
    * Reports the current copy and then changes, reconnecting by itself. Copies may be late,
    * repeated or skipped: the engine orders them, and reads when it needs to be sure.
    */
   watch(address: Address, onCopy: (copy: Copy) => void): Watch;
+  /** The store's own clock, from its last answer. Only minimum holds go by it. */
+  time?(): StoreTime | undefined;
 }

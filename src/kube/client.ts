@@ -1,6 +1,9 @@
 import http from 'node:http';
 import https from 'node:https';
+import { hostOf } from './address.ts';
+import { CallQueue } from './call-queue.ts';
 import { type Connection, CredentialCache, type Credentials, messageOf } from './credentials.ts';
+import { type DialOptions, Dialer } from './dialer.ts';
 import { type KubeFailure, noAnswer, refusal } from './failure.ts';
 import { Pool } from './pool.ts';
 import { type Query, type Target, pathOf } from './resources.ts';
@@ -15,7 +18,7 @@ const METHOD = {
   delete: 'DELETE',
 } as const;
 
-/** As RBAC names them. */
+/** The verbs of the API, as RBAC names them. */
 export type Verb = keyof typeof METHOD;
 
 export type Reply<T> = { readonly ok: true; readonly body: T } | KubeFailure;
@@ -25,8 +28,13 @@ export interface Request {
   readonly body?: unknown;
   readonly query?: Query;
   readonly accept?: string | undefined;
-  /** For the whole call, credentials and connecting included; for a stream, until it starts. */
+  /**
+   * The time limit of the whole call, including loading credentials and connecting. For a stream it
+   * applies only until the stream starts.
+   */
   readonly timeoutMs?: number;
+  /** When calls have to queue, this one goes before those that are not urgent. */
+  readonly urgent?: boolean;
 }
 
 export interface ClientOptions {
@@ -34,10 +42,19 @@ export interface ClientOptions {
   readonly onCall?: ((verb: Verb, code: string, seconds: number) => void) | undefined;
 }
 
-/** Also the name that the API server records as the writer of a field. */
+/** The User-Agent of every call. The API server also records it as the manager of a field. */
 export const USER_AGENT = 'leasehold';
 
 const DEFAULT_TIMEOUT_MS = 10_000;
+
+/**
+ * How many calls run at once, which is enough to saturate an API server. Further calls queue, and
+ * their timeouts run meanwhile.
+ */
+export const MAX_CALLS = 64;
+
+/** Each watch starts with a TLS handshake, and hundreds at once would starve the calls. */
+const MAX_STARTING_WATCHES = 16;
 
 /** Calls one API server over kept-alive HTTP/1.1. No method rejects: a failure is a result. */
 export class KubeClient {
@@ -48,17 +65,21 @@ export class KubeClient {
   readonly #hostname: string;
   readonly #pathPrefix: string;
   readonly #inFlight = new Set<() => void>();
+  readonly #calls = new CallQueue(MAX_CALLS);
+  readonly #startingWatches = new CallQueue(MAX_STARTING_WATCHES);
+  readonly #dialer = new Dialer();
   #nextTimeout = new AbortController();
   #pool: Pool | undefined;
   #closed = false;
+  #lastAnswer: { headers: string[]; startedAt: number; endedAt: number } | undefined;
 
   constructor(connection: Connection, options: ClientOptions = {}) {
-    const { protocol, hostname, pathname } = connection.server;
+    const { protocol, pathname } = connection.server;
     this.#connection = connection;
     this.#credentials = new CredentialCache(connection);
     this.#onCall = options.onCall;
     this.#send = protocol === 'https:' ? https.request : http.request;
-    this.#hostname = hostname.replaceAll(/^\[|\]$/g, '');
+    this.#hostname = hostOf(connection.server);
     this.#pathPrefix = pathname.replace(/\/+$/, '');
   }
 
@@ -74,6 +95,22 @@ export class KubeClient {
   /** Aborts when a call next goes unanswered, a sign that open connections have gone silent. */
   get nextTimeout(): AbortSignal {
     return this.#nextTimeout.signal;
+  }
+
+  /** The API server's clock, by the `Date` of its last answer, which counts whole seconds. */
+  time(): { earliestMs: number; latestMs: number } | undefined {
+    if (!this.#lastAnswer) return undefined;
+    const { headers, startedAt, endedAt } = this.#lastAnswer;
+    const at = headers.findIndex((name, index) => index % 2 === 0 && /^date$/i.test(name));
+    const dateMs = Date.parse(headers[at + 1] ?? '');
+    if (at < 0 || Number.isNaN(dateMs)) return undefined;
+    const now = performance.now();
+    return { earliestMs: dateMs + now - endedAt, latestMs: dateMs + 1000 + now - startedAt };
+  }
+
+  /** Waits for credentials outside any call's timeout, since a plugin may wait for a person. */
+  signIn(): Promise<void> {
+    return this.#credentials.preload();
   }
 
   call<T>(verb: Exclude<Verb, 'watch'>, target: Target, request: Request = {}): Promise<Reply<T>> {
@@ -98,14 +135,27 @@ export class KubeClient {
     this.#pool?.retire();
   }
 
+  /**
+   * The server as messages name it. A proxy is named too, without its password, since it may be
+   * what fails.
+   */
+  get #destination(): string {
+    const { proxy } = this.#connection;
+    const through = proxy ? ` through the proxy ${proxy.protocol}//${proxy.host}` : '';
+    return `the API server at ${this.server}${through}`;
+  }
+
   #poolFor(credentials: Credentials): Pool {
     if (this.#pool?.serves(credentials)) return this.#pool;
     this.#pool?.retire();
-    this.#pool = new Pool(this.#connection, credentials);
+    this.#pool = new Pool(this.#connection, credentials, this.#dialer);
     return this.#pool;
   }
 
-  /** What silenced one connection may have silenced the idle ones, so none is used again. */
+  /**
+   * Stops using a pool after a failure, because whatever broke one connection may have broken the
+   * idle ones too.
+   */
   #distrust(pool: Pool | undefined): void {
     pool?.retire();
     if (this.#pool === pool) this.#pool = undefined;
@@ -115,37 +165,63 @@ export class KubeClient {
     if (this.#closed) return Promise.resolve(noAnswer('the connection to the cluster was closed'));
     const startedAt = performance.now();
     const timeoutMs = Math.ceil(request.timeoutMs ?? DEFAULT_TIMEOUT_MS);
-    const payload = request.body === undefined ? undefined : JSON.stringify(request.body);
+    // With a string for a body, Node would encode the bytes of a non-ASCII header a second time.
+    const payload =
+      request.body === undefined ? undefined : Buffer.from(JSON.stringify(request.body));
 
     return new Promise((resolve) => {
       let outgoing: http.ClientRequest | undefined;
       let pool: Pool | undefined;
       let retried = false;
+      let told = false;
+      const queue = verb === 'watch' ? this.#startingWatches : this.#calls;
+      const queues = queue.busy;
+      /** How long the call waited for its turn. It is undefined until that turn comes. */
+      let queuedMs: number | undefined;
 
+      const tell = (reply: Reply<T>, code: string): void => {
+        if (told) return;
+        told = true;
+        resolve(reply);
+        this.#onCall?.(verb, code, (performance.now() - startedAt) / 1000);
+      };
       const settle = (reply: Reply<T>, code: string): void => {
         if (!this.#inFlight.delete(abort)) return;
         clearTimeout(timer);
-        resolve(reply);
-        this.#onCall?.(verb, code, (performance.now() - startedAt) / 1000);
+        queue.leave(start);
+        tell(reply, code);
       };
       const giveUp = (message: string, code = 'error'): void => {
         if (!this.#inFlight.has(abort)) return;
         settle(noAnswer(message), code);
         outgoing?.destroy();
-        this.#distrust(pool);
+        // A call that never got a connection says nothing about the connections that are open.
+        if (outgoing?.socket || code !== 'timeout') this.#distrust(pool);
       };
       const abort = (): void => giveUp('the connection to the cluster was closed');
       const broke = (error: unknown): void =>
-        giveUp(`cannot reach the API server at ${this.server}: ${messageOf(error)}`);
-      const timer = setTimeout(() => {
-        const late = outgoing ? `the API server at ${this.server}` : 'the source of credentials';
-        giveUp(`${late} did not answer within ${timeoutMs} ms`, 'timeout');
+        giveUp(`cannot reach ${this.#destination}: ${messageOf(error)}`);
+      const unanswered = (message: string): void => {
+        giveUp(message, 'timeout');
         this.#nextTimeout.abort();
         this.#nextTimeout = new AbortController();
+      };
+      let timer = setTimeout(() => {
+        const late =
+          outgoing || queuedMs === undefined ? this.#destination : 'the source of credentials';
+        const message = `${late} did not answer within ${timeoutMs} ms`;
+        if (queuedMs === undefined) return settle(noAnswer(message), 'timeout');
+        if (queuedMs === 0) return unanswered(message);
+        // The caller's time is up, but part of it was spent in the queue, so the connection gets
+        // that much longer. Closing it now would answer overload with new handshakes, and so with
+        // more load.
+        tell(noAnswer(message), 'timeout');
+        timer = setTimeout(() => unanswered(message), queuedMs);
       }, timeoutMs);
 
       const answered = (response: http.IncomingMessage, text: string, used: Credentials): void => {
         const status = response.statusCode ?? 0;
+        this.#lastAnswer = { headers: response.rawHeaders, startedAt, endedAt: performance.now() };
         if (status >= 200 && status < 300) {
           let body: T;
           try {
@@ -167,14 +243,16 @@ export class KubeClient {
         if (!this.#inFlight.has(abort)) return;
         try {
           pool = this.#poolFor(credentials);
-          outgoing = this.#send({
+          const options: http.RequestOptions & DialOptions = {
+            wanted: () => this.#inFlight.has(abort),
             agent: verb === 'watch' ? pool.watches : pool.calls,
             hostname: this.#hostname,
             port: this.#connection.server.port,
             method: METHOD[verb],
             path: this.#pathPrefix + path,
             headers: headersFor(verb, credentials, request, payload),
-          });
+          };
+          outgoing = this.#send(options);
         } catch (error) {
           this.#credentials.discard(credentials, false);
           return giveUp(`cannot use the cluster's credentials: ${messageOf(error)}`);
@@ -191,6 +269,7 @@ export class KubeClient {
         sent.on('response', (response) => {
           response.on('error', (error) => sent === outgoing && broke(error));
           if (verb === 'watch' && response.statusCode === 200) {
+            if (told) response.destroy();
             return settle({ ok: true, body: response as T }, '200');
           }
           let text = '';
@@ -214,8 +293,13 @@ export class KubeClient {
         attempt();
       };
 
+      const start = (): void => {
+        queuedMs = queues ? performance.now() - startedAt : 0;
+        attempt();
+      };
+
       this.#inFlight.add(abort);
-      attempt();
+      queue.enter(start, request.urgent ?? false);
     });
   }
 }
@@ -224,7 +308,7 @@ function headersFor(
   verb: Verb,
   credentials: Credentials,
   request: Request,
-  payload: string | undefined,
+  payload: Buffer | undefined,
 ): http.OutgoingHttpHeaders {
   const headers: http.OutgoingHttpHeaders = {
     ...credentials.headers,
@@ -233,7 +317,7 @@ function headersFor(
   };
   if (payload !== undefined) {
     headers['content-type'] = `application/${verb === 'patch' ? 'merge-patch+json' : 'json'}`;
-    headers['content-length'] = Buffer.byteLength(payload);
+    headers['content-length'] = payload.length;
   }
   return headers;
 }

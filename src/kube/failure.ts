@@ -3,7 +3,9 @@ import type { Target } from './resources.ts';
 /** A call that the API server refused, or never answered. */
 export interface KubeFailure {
   readonly ok: false;
-  /** The HTTP status; 0 if there was no usable answer, in which case a write may still land. */
+  /**
+   * The HTTP status. It is 0 if there was no usable answer, in which case a write may still land.
+   */
   readonly status: number;
   /** The API server's reason, such as `AlreadyExists`, or one of `REASON`. */
   readonly reason: string;

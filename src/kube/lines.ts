@@ -1,6 +1,8 @@
 import { StringDecoder } from 'node:string_decoder';
 
-/** Several times the largest object that etcd stores. */
+/**
+ * The longest line that is accepted, which is several times the largest object that etcd stores.
+ */
 const MAX_LINE_LENGTH = 16 * 1024 * 1024;
 
 /** Cuts a stream of bytes into lines, wherever its chunks end, inside a character too. */

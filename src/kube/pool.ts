@@ -1,12 +1,12 @@
-import http from 'node:http';
-import https from 'node:https';
-import { createSecureContext } from 'node:tls';
-import type { Connection, Credentials } from './credentials.ts';
+import type http from 'node:http';
+import { agentsFor } from './agent.ts';
+import type { Credentials, Route } from './credentials.ts';
+import type { Dialer } from './dialer.ts';
 
-/** Enough to saturate an API server. Further calls queue, inside their own timeout. */
-const MAX_CALL_SOCKETS = 64;
-
-/** Below the minute after which many load balancers drop an idle connection in silence. */
+/**
+ * An idle connection is closed after this long, because many load balancers silently drop one after
+ * a minute.
+ */
 export const IDLE_MS = 50_000;
 
 const TCP_KEEP_ALIVE_MS = 15_000;
@@ -17,24 +17,17 @@ export class Pool {
   readonly watches: http.Agent;
   readonly #credentials: Credentials;
 
-  constructor(connection: Connection, credentials: Credentials) {
+  constructor(route: Route, credentials: Credentials, dialer: Dialer) {
     this.#credentials = credentials;
-    const { ca, cert, key } = credentials;
-    const Agent = connection.server.protocol === 'https:' ? https.Agent : http.Agent;
-    const options: https.AgentOptions = {
-      // Given as PEM, the certificates would be parsed for each connection and joined into the
-      // agent's key for each call.
-      secureContext: createSecureContext({ ca, cert, key }),
-      rejectUnauthorized: !connection.skipTlsVerify,
-      proxyEnv: connection.proxyEnv,
-      keepAlive: true,
-      keepAliveMsecs: TCP_KEEP_ALIVE_MS,
-      ...(connection.tlsServerName ? { servername: connection.tlsServerName } : {}),
-    };
-    this.calls = new Agent({ ...options, maxSockets: MAX_CALL_SOCKETS, timeout: IDLE_MS });
-    this.watches = new Agent(options);
-    // A watch that ends is followed at once by the next, but nothing tests an idle connection.
+    const newAgent = agentsFor(route, credentials);
+    const options = { keepAlive: true, keepAliveMsecs: TCP_KEEP_ALIVE_MS };
+    this.calls = newAgent({ ...options, timeout: IDLE_MS });
+    this.watches = newAgent(options);
+    // A watch's connection is never reused, because nothing tests whether an idle one still works.
     this.watches.keepSocketAlive = () => false;
+    if (route.proxy || route.server.protocol !== 'https:') return;
+    dialer.serve(this.calls);
+    dialer.serve(this.watches);
   }
 
   serves(credentials: Credentials): boolean {

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '../backoff.ts';
 import type { KubeClient, Reply } from './client.ts';
 import { messageOf } from './credentials.ts';
 import { type KubeFailure, noAnswer } from './failure.ts';
@@ -15,6 +16,8 @@ export interface Selection {
   readonly labelSelector?: string | undefined;
   /** Asks for `metadata` alone. */
   readonly metadataOnly?: boolean;
+  /** Gives what to keep of an object. It runs page by page, so a long list is never held whole. */
+  readonly keep?: (object: KubeObject) => KubeObject;
 }
 
 export interface Observer<T> {
@@ -30,14 +33,14 @@ export interface WatchTiming {
   /** A watch lives for one to two times this, so that a silent one is replaced. */
   readonly lifeMs: number;
   /** How long the server has to start a watch, and to end it when its life is over. */
-  readonly patienceMs: number;
+  readonly timeoutMs: number;
   readonly firstBackoffMs: number;
   readonly maxBackoffMs: number;
 }
 
 const TIMING: WatchTiming = {
-  lifeMs: 120_000,
-  patienceMs: 10_000,
+  lifeMs: 300_000,
+  timeoutMs: 10_000,
   firstBackoffMs: 200,
   maxBackoffMs: 8000,
 };
@@ -51,6 +54,10 @@ export function metadataAccept(kind: `PartialObjectMetadata${'' | 'List'}`): str
 
 function selectors({ name, labelSelector }: Selection): Record<string, string | undefined> {
   return { labelSelector, fieldSelector: name === undefined ? undefined : byName(name) };
+}
+
+function kept<T>({ keep }: Selection, object: T): T {
+  return keep ? (keep(object as KubeObject) as T) : object;
 }
 
 /** A consistent list, read page by page. `timeoutMs` is for each page. */
@@ -76,7 +83,7 @@ export async function listAll<T>(
     if (!isVersion(metadata?.resourceVersion)) {
       return noAnswer(`the answer from ${client.server} is not a list`);
     }
-    items.push(...(page.body?.items ?? []));
+    for (const item of page.body?.items ?? []) items.push(kept(selection, item));
     next = metadata.continue;
     if (!next) return { ok: true, body: { metadata, items } };
   }
@@ -166,7 +173,7 @@ export function listAndWatch<T extends KubeObject>(
       { resource: selection.resource, namespace: selection.namespace },
       {
         accept: selection.metadataOnly ? metadataAccept('PartialObjectMetadata') : undefined,
-        timeoutMs: timing.patienceMs,
+        timeoutMs: timing.timeoutMs,
         query: {
           ...selectors(selection),
           watch: 'true',
@@ -180,14 +187,16 @@ export function listAndWatch<T extends KubeObject>(
     // Watches by name may number thousands, and reconnecting them all would cost their renewals.
     const end =
       selection.name === undefined ? AbortSignal.any([signal, client.nextTimeout]) : signal;
-    return consume<T>(opened.body, lifeSeconds * 1000 + timing.patienceMs, end, (event) => {
+    return consume<T>(opened.body, lifeSeconds * 1000 + timing.timeoutMs, end, (event) => {
       version = event.object.metadata.resourceVersion;
-      if (event.type !== 'BOOKMARK') observer.onChange(event.object, event.type === 'DELETED');
+      if (event.type === 'BOOKMARK') return;
+      observer.onChange(kept(selection, event.object), event.type === 'DELETED');
     });
   }
 
   async function run(): Promise<void> {
-    let backoffMs = timing.firstBackoffMs;
+    const limits = { firstMs: timing.firstBackoffMs, maxMs: timing.maxBackoffMs };
+    let failures = 0;
     for (;;) {
       const startedAt = performance.now();
       const failure = await watchOnce();
@@ -197,12 +206,13 @@ export function listAndWatch<T extends KubeObject>(
         observer.onFailure?.(failure);
       }
       // Only a watch that lasted counts as healthy: one that ends at once must not spin.
-      if (performance.now() - startedAt > timing.patienceMs + timing.maxBackoffMs) {
-        backoffMs = timing.firstBackoffMs;
+      if (performance.now() - startedAt > timing.timeoutMs + timing.maxBackoffMs) {
+        failures = 0;
         if (!failure) continue;
       }
-      const waitMs = Math.max(backoffMs * (0.5 + Math.random() / 2), failure?.retryAfterMs ?? 0);
-      backoffMs = Math.min(backoffMs * 2, timing.maxBackoffMs);
+      failures += 1;
+      const delayMs = backoffMs(limits, failures, Math.random());
+      const waitMs = Math.max(delayMs, failure?.retryAfterMs ?? 0);
       const aborted = await sleep(waitMs, false, { signal }).catch(() => true);
       if (aborted) return;
     }

@@ -1,14 +1,25 @@
-import { ANNOTATION } from '../protocol/names.ts';
+import { GROUP_LIMITS } from '../protocol/groups.ts';
+import { ANNOTATION, CARRIED_PREFIX } from '../protocol/names.ts';
 import { type Data, MODES, type Policy } from '../protocol/wire.ts';
 import type { LockDocument } from './document.ts';
+import { withKeyText } from './key-text.ts';
 import { findForeignHolder } from './mirror.ts';
 import { DEFAULT_POLICY, parsePolicy } from './policy.ts';
-import { EMPTY_STATE, FORMAT_VERSION, type LockRecord, type LockState } from './record.ts';
 import {
+  type CarriedChanges,
+  EMPTY_STATE,
+  FORMAT_VERSION,
+  type LockRecord,
+  type LockState,
+} from './record.ts';
+import {
+  type Check,
   type Shape,
   UnreadableRecord,
   atLeast,
   expectShape,
+  integerIn,
+  isBoolean,
   isInteger,
   isObject,
   isText,
@@ -17,27 +28,57 @@ import {
   optional,
   parseObject,
 } from './shape.ts';
+import { areApart, isMemberChange, isShardList } from './shard-list.ts';
+
+const isWitness: Check = (one) => isObject(one) && isText(one.incarnation) && isText(one.identity);
+
+const LEASE_TERMS: Shape = {
+  durationMs: atLeast(1),
+  witnessed: optional(
+    (terms) =>
+      isObject(terms) &&
+      atLeast(1)(terms.durationMs) &&
+      Array.isArray(terms.witnesses) &&
+      terms.witnesses.every(isWitness),
+  ),
+};
 
 const ENTRY: Shape = {
+  ...LEASE_TERMS,
   id: isText,
   identity: (identity) => isText(identity) && identity !== '',
   incarnation: isText,
   pod: optional((pod) => isObject(pod) && isText(pod.name) && optional(isText)(pod.uid)),
+  peer: optional((peer) => isObject(peer) && isText(peer.address) && isText(peer.key)),
   ticket: isInteger,
   beat: isInteger,
-  durationMs: atLeast(1),
   graceMs: atLeast(0),
   mode: oneOf(MODES),
   priority: isInteger,
   value: optional(isText),
+  owner: optional(isText),
+  roundTripMs: optional(atLeast(0)),
   requestTime: isText,
 };
+
+const isBoundTo: Check = (to) =>
+  isObject(to) && isText(to.kind) && isText(to.name) && optional(isText)(to.uid);
 
 const HOLDER: Shape = {
   ...ENTRY,
   token: isToken,
   acquireTime: isText,
   tombstone: optional(oneOf([true])),
+  minHold: optional((minHold) => isObject(minHold) && optional(isInteger)(minHold.untilMs)),
+  of: optional(isText),
+  shards: optional(isShardList),
+  durable: optional(
+    (durable) =>
+      isObject(durable) &&
+      isText(durable.formerId) &&
+      optional(isInteger)(durable.asks) &&
+      optional(isBoundTo)(durable.boundTo),
+  ),
 };
 
 const STATE: Shape = {
@@ -48,6 +89,9 @@ const STATE: Shape = {
   transitions: isInteger,
   holders: Array.isArray,
   waiters: Array.isArray,
+  shards: optional(integerIn(1, GROUP_LIMITS.shards)),
+  releases: optional(isInteger),
+  withdrawn: optional((ids) => Array.isArray(ids) && ids.every(isText)),
 };
 
 function parseState(text: string): LockState {
@@ -66,6 +110,12 @@ function parseState(text: string): LockState {
   if (new Set(entries.map((entry) => entry.id)).size < entries.length) {
     throw new UnreadableRecord(`${where} has two entries with one id`);
   }
+  if (state.holders.some(({ shards }) => shards)) {
+    const lists = state.holders.map(({ shards }) => shards);
+    if (!areApart(lists, state.shards ?? 0)) {
+      throw new UnreadableRecord(`${where} lists a shard twice, or one that the group lacks`);
+    }
+  }
   return state;
 }
 
@@ -75,6 +125,56 @@ function parseData(text: string): Data {
     throw new UnreadableRecord(`${ANNOTATION.data} has a value that is not a string`);
   }
   return data as Data;
+}
+
+const APPLICANT: Shape = { ...ENTRY, ticket: optional(isInteger), requestTime: optional(isText) };
+
+function isDataPatch(patch: unknown): boolean {
+  return isObject(patch) && Object.values(patch).every((value) => value === null || isText(value));
+}
+
+/**
+ * Parses carried changes, and treats unreadable ones as none. The sidecar that left them sees them
+ * disappear, and sends them again.
+ */
+function parseCarried(text: string): CarriedChanges {
+  const where = CARRIED_PREFIX;
+  const list = Array.isArray;
+  try {
+    const parsed = parseObject(text, where);
+    expectShape(parsed, { releases: list, renewals: list, joins: list }, where);
+    const changes = parsed as unknown as CarriedChanges;
+    const data = (patches: unknown): boolean => list(patches) && patches.every(isDataPatch);
+    for (const one of changes.releases)
+      expectShape(one, { id: isText, abandoned: isBoolean, ending: optional(isText) }, where);
+    for (const one of changes.renewals)
+      expectShape(
+        one,
+        { id: isText, beat: isInteger, data, minHoldMs: optional(atLeast(1)) },
+        where,
+      );
+    for (const { terms } of changes.renewals) if (terms) expectShape(terms, LEASE_TERMS, where);
+    for (const one of [...changes.releases, ...changes.renewals])
+      expectShape(one, { member: optional(isMemberChange) }, where);
+    for (const one of changes.joins) {
+      expectShape(one, { mayQueue: isBoolean }, where);
+      expectShape(one.entry, APPLICANT, where);
+    }
+    return changes;
+  } catch (error) {
+    if (error instanceof UnreadableRecord) return { releases: [], renewals: [], joins: [] };
+    throw error;
+  }
+}
+
+function carriedIn(annotations: LockDocument['annotations']): LockRecord['carried'] {
+  const carried = new Map<string, CarriedChanges>();
+  for (const [name, text] of Object.entries(annotations)) {
+    if (name.startsWith(CARRIED_PREFIX)) {
+      carried.set(name.slice(CARRIED_PREFIX.length), parseCarried(text));
+    }
+  }
+  return carried;
 }
 
 export type Decoded =
@@ -102,7 +202,10 @@ export function decode(
       spec,
       foreign: findForeignHolder(spec, state),
       revokedTokens: annotations[ANNOTATION.revoke]?.match(/\d+/g) ?? [],
+      revokedBy: annotations[ANNOTATION.revokedBy] ?? '',
+      history: annotations[ANNOTATION.history] ?? '',
       successor: annotations[ANNOTATION.successor]?.trim() || undefined,
+      carried: carriedIn(annotations),
     };
     return { kind: 'record', record };
   } catch (error) {
@@ -111,8 +214,11 @@ export function decode(
   }
 }
 
-/** Writes `record` over `base`. The policy, and annotations that it doesn't know, stay as they are. */
-export function encode(record: LockRecord, base: LockDocument): LockDocument {
+/**
+ * Writes `record` over `base`. The policy, and annotations that it doesn't know, stay as they are.
+ * `key` is the text of the key whose record this is, if the writer knows it.
+ */
+export function encode(record: LockRecord, base: LockDocument, key?: string): LockDocument {
   const annotations = { ...base.annotations };
   const put = (name: string, text: string | undefined): void => {
     if (text) annotations[name] = text;
@@ -121,6 +227,12 @@ export function encode(record: LockRecord, base: LockDocument): LockDocument {
   put(ANNOTATION.state, JSON.stringify(record.state));
   put(ANNOTATION.data, Object.keys(record.data).length > 0 ? JSON.stringify(record.data) : '');
   put(ANNOTATION.revoke, record.revokedTokens.join(','));
+  put(ANNOTATION.revokedBy, record.revokedBy);
+  put(ANNOTATION.history, record.history);
   put(ANNOTATION.successor, record.successor);
-  return { annotations, spec: record.spec };
+  for (const name of Object.keys(annotations)) {
+    const isCarried = name.startsWith(CARRIED_PREFIX);
+    if (isCarried && !record.carried.has(name.slice(CARRIED_PREFIX.length))) put(name, undefined);
+  }
+  return withKeyText({ annotations, spec: record.spec }, record.policy, key);
 }

@@ -3,17 +3,25 @@ import { waitersInOrder } from './describe.ts';
 import { fits } from './order.ts';
 import { type Entry, type Holder, type LockRecord, mayGrant } from './record.ts';
 
-/** The fewest holders, lowest first, who must go for the waiters who outrank them. */
+/**
+ * Returns the fewest holders, lowest priority first, who must leave to make room for waiters with a
+ * higher priority.
+ */
 function preempted(record: LockRecord): Holder[] {
   const { policy } = record;
   if (policy.order !== 'Priority' || policy.preemptionPolicy === 'Never') return [];
   if (!mayGrant(record)) return [];
-  // Tombstones and revoked holders leave anyway, so nobody is asked to make up for them.
+  // A durable hold can't be told to yield, and a minimum hold outlasts a holder that does. So their
+  // places stay taken.
+  const staying = record.state.holders.filter(({ durable, minHold }) => durable ?? minHold);
+  const kept = new Set(staying.map(({ id, of }) => of ?? id));
+  // Other tombstones and revoked holders are leaving anyway, so their places count as free.
   const holders = record.state.holders.filter(
-    ({ tombstone, token }) => !tombstone && !record.revokedTokens.includes(token),
+    ({ id, tombstone, token }) =>
+      !tombstone && !kept.has(id) && !record.revokedTokens.includes(token),
   );
   holders.sort((a, b) => a.priority - b.priority || b.ticket - a.ticket);
-  const admitted: Entry[] = [];
+  const admitted: Entry[] = [...staying];
   let leaving = 0;
   for (const waiter of waitersInOrder(record)) {
     let needed = leaving;

@@ -1,4 +1,7 @@
-/** The fields of a Lease's `spec` that mirror the state. A writer keeps any others. */
+/**
+ * The fields of a Lease's `spec` that repeat the state for kubectl and client-go. A write keeps all
+ * other fields.
+ */
 export interface LeaseSpec {
   readonly holderIdentity?: string;
   readonly leaseDurationSeconds?: number;

@@ -1,11 +1,12 @@
 import { LEASE_DURATION_SECONDS } from '../protocol/limits.ts';
 import type { LeaseSpec } from './document.ts';
-import type { ForeignHolder, Holder, LockState } from './record.ts';
+import type { ForeignHolder, Holder, LockRecord, LockState } from './record.ts';
+import { overdueMs } from './timing.ts';
 
 const INT32_RANGE = 2 ** 31;
 
-/** What `spec.holderIdentity` says while these hold. */
-export function mirroredIdentity(holders: readonly Holder[]): string {
+/** The value of `spec.holderIdentity` for these holders. */
+function mirroredIdentity(holders: readonly Holder[]): string {
   return holders[0]?.identity ?? '';
 }
 
@@ -31,7 +32,10 @@ export interface Activity {
   readonly wallMs: number;
 }
 
-/** Shows `holders` to kubectl and client-go. Must not be used while a foreign holder holds. */
+/**
+ * Returns a `spec` that shows `holders` to kubectl and client-go. It must not be used while there
+ * is a foreign holder, whose `spec` it would overwrite.
+ */
 export function mirror(spec: LeaseSpec, holders: readonly Holder[], activity: Activity): LeaseSpec {
   const holderIdentity = mirroredIdentity(holders);
   if (holders.length === 0) return { ...spec, holderIdentity };
@@ -52,4 +56,16 @@ export function mirror(spec: LeaseSpec, holders: readonly Holder[], activity: Ac
 
 function longestSeconds(holders: readonly Holder[]): number {
   return Math.ceil(Math.max(...holders.map((holder) => holder.durationMs)) / 1000);
+}
+
+/**
+ * Whether the last renewal is late by the wall clock, or a lock delay or TTL should be over by now.
+ * Wall clocks may disagree, so this is only a hint that applying rule 2 is worth the wait.
+ */
+export function looksOverdue({ spec, state, foreign }: LockRecord, wallMs: number): boolean {
+  const ageMs = wallMs - Date.parse(spec.renewTime ?? '');
+  if (foreign) return ageMs > overdueMs(foreign.durationMs);
+  return state.holders.some(({ tombstone, durable, minHold, durationMs }) => {
+    return !minHold && ageMs > (tombstone || durable ? durationMs : overdueMs(durationMs));
+  });
 }

@@ -1,5 +1,5 @@
 import type { Mode, Policy } from '../protocol/wire.ts';
-import { type Entry, RECORD_LIMITS } from './record.ts';
+import { type Entry, type Holder, RECORD_LIMITS } from './record.ts';
 
 export interface Queue {
   readonly policy: Policy;
@@ -9,10 +9,18 @@ export interface Queue {
   readonly successor: string | undefined;
 }
 
+type Occupant = Entry & Pick<Holder, 'of'>;
+
+/** A hold and its tombstones use one permit between them. */
+function permitsUsed(holders: readonly Occupant[]): number {
+  const shares = holders.some(({ of }) => of !== undefined);
+  return shares ? new Set(holders.map(({ id, of }) => of ?? id)).size : holders.length;
+}
+
 /** Whether one more hold in `mode` may stand beside `holders`. */
-export function fits(mode: Mode, holders: readonly Entry[], policy: Policy): boolean {
+export function fits(mode: Mode, holders: readonly Occupant[], policy: Policy): boolean {
   const room = mode === 'shared' ? RECORD_LIMITS.holders : policy.permits;
-  return holders.length < room && holders.every((holder) => holder.mode === mode);
+  return permitsUsed(holders) < room && holders.every((holder) => holder.mode === mode);
 }
 
 type Comparison = (a: Entry, b: Entry) => number;
@@ -36,7 +44,10 @@ function first(entries: readonly Entry[], compare: Comparison): Entry | undefine
   return best;
 }
 
-/** Those who may join the present holders by lot: nobody who asked after the other mode did. */
+/**
+ * The waiters that take part in a `Random` draw. While the lock is held, it leaves out everyone
+ * from the first waiter for the other mode on, so that this waiter isn't passed for ever.
+ */
 function inTheDraw({ holders, waiters }: Queue): readonly Entry[] {
   const heldMode = holders[0]?.mode;
   const others = waiters.filter((waiter) => heldMode !== undefined && waiter.mode !== heldMode);
@@ -60,7 +71,7 @@ function namedSuccessor({ waiters, successor }: Queue): Entry | undefined {
   return first(named, byTicket);
 }
 
-/** Whose turn it is. Nobody passes that waiter, even while it doesn't fit. */
+/** Returns the waiter whose turn it is. Nobody may pass it, even while it doesn't fit. */
 export function nextWaiter(queue: Queue, random: () => number): Entry | undefined {
   const successor = namedSuccessor(queue);
   if (successor) return successor;

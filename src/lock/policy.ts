@@ -1,3 +1,4 @@
+import { GROUP_LIMITS } from '../protocol/groups.ts';
 import { LEASE_DURATION_SECONDS, LIMITS } from '../protocol/limits.ts';
 import { ANNOTATION } from '../protocol/names.ts';
 import { ORDERS, PREEMPTION_POLICIES, type Policy } from '../protocol/wire.ts';
@@ -25,7 +26,12 @@ export const DEFAULT_POLICY: Policy = {
   suspend: false,
 };
 
-/** What goes into an entry is bounded, so that no policy leads to a state that can't be read. */
+const MAX_OUTAGE_TOLERANCE_SECONDS = 1800;
+
+/**
+ * The valid policies. Values that are copied into entries are bounded, so that no policy can lead
+ * to a state that is unreadable.
+ */
 const POLICY: Shape = {
   leaseDurationSeconds: integerIn(LEASE_DURATION_SECONDS.min, LIMITS.seconds),
   permits: integerIn(1, RECORD_LIMITS.holders),
@@ -35,10 +41,15 @@ const POLICY: Shape = {
   lockDelaySeconds: integerIn(0, LIMITS.seconds),
   suspend: isBoolean,
   maxHoldSeconds: optional(atLeast(1)),
+  outageToleranceSeconds: optional(integerIn(0, MAX_OUTAGE_TOLERANCE_SECONDS)),
   keys: optional((keys) => isObject(keys) && isText(keys.store)),
+  shards: optional(integerIn(1, GROUP_LIMITS.shards)),
+  hideKeyText: optional(isBoolean),
 };
 
-/** Nearly every copy that is read has the policy of the one before. */
+/**
+ * The last policy that was parsed. Nearly every copy of a record has the same as the one before.
+ */
 let last: { readonly text: string; readonly policy: Policy } | undefined;
 
 /** Reads the policy annotation: a DistributedLock's spec, in which every field is optional. */

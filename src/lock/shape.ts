@@ -1,4 +1,4 @@
-/** A stored document that this release must not act on, and so never overwrites. */
+/** Thrown for a stored document that this release can't read, and so must never overwrite. */
 export class UnreadableRecord extends Error {}
 
 export type Check = (value: unknown) => boolean;

@@ -10,20 +10,28 @@ export function windowMs(durationMs: number): number {
   return (2 * durationMs) / 3;
 }
 
-/** A hold starts only with this much of its window left. With less, it renews first. */
+/**
+ * A hold is handed to the app only if this much of its window is left. Otherwise it renews first.
+ */
 export function startingWindowMs(durationMs: number): number {
   return durationMs / 3;
 }
 
-/** `jitter` is in [0, 1). It only shortens the interval, so a renewal is never overdue by chance. */
+/**
+ * How often a holder renews. `jitter`, in [0, 1), only shortens the interval, so it never makes a
+ * renewal overdue.
+ */
 export function renewalIntervalMs(durationMs: number, jitter: number): number {
   return (durationMs / 3) * (1 - jitter / 10);
 }
 
-/** A beat that is this old should have been followed by another. */
+/** A holder whose beat is this old has missed a renewal. */
 export function overdueMs(durationMs: number): number {
   return 0.4 * durationMs;
 }
 
-/** How long a promoted waiter has to show that it lives. It doubles each time that was too short. */
+/**
+ * How long a promoted waiter at first has to show that it is alive. The time doubles whenever it
+ * proves too short.
+ */
 export const FIRST_GRACE_MS = 1000;

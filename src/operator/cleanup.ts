@@ -1,30 +1,28 @@
 import type { Clock, Random } from '../engine/clock.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { type KubeFailure, REASON, isTransient } from '../kube/failure.ts';
-import type { KubeObject } from '../kube/resources.ts';
-import { describeHolders } from '../lock/describe.ts';
+import type { LockRecord } from '../lock/record.ts';
 import type { Logger } from '../telemetry/logger.ts';
-import { Api } from './api.ts';
-import type { Cache } from './cache.ts';
-import { finalizeLease, retireLease } from './deletion.ts';
-import { labelHolders } from './holder-labels.ts';
-import { type LeaseView, parentOf } from './lease-view.ts';
-import { Pass } from './pass.ts';
-import { QUEUE_LIMITS } from './queue.ts';
-import {
-  CLEANUP_ANNOTATION,
-  type Key,
-  hasFinalizer,
-  isDeleting,
-  withMetadata,
-  withoutFinalizer,
-} from './resource.ts';
-import { sweepLease } from './upkeep.ts';
-import { type Context, World } from './world.ts';
+import { removeFinalizers } from './cleanup-finalizers.ts';
+import { heldBy, holderNames, isInUse, subject } from './cleanup-obstacles.ts';
+import { forceOut } from './forced-cleanup.ts';
+import { Api, CallFailed } from './runtime/api.ts';
+import { endHoldsOfKeys, endHoldsOfLease } from './reconcile/deleted-holds.ts';
+import { retireLease } from './reconcile/deletion.ts';
+import { labelHolders } from './reconcile/holder-labels.ts';
+import { parentOf } from './runtime/lease-view.ts';
+import { Pass } from './reconcile/pass.ts';
+import { QUEUE_LIMITS } from './runtime/queue.ts';
+import { type Key, hasFinalizer, isDeleting } from './resource.ts';
+import { sweepLease } from './reconcile/upkeep.ts';
+import { type Context, Caches } from './runtime/caches.ts';
 
 const ROUND_MS = 200;
 
-/** Long enough for a running operator's last writes to land, and to be undone. */
+/**
+ * Cleanup ends once nothing has changed for this long, which lets a running operator's last writes
+ * land and be undone.
+ */
 const QUIET_MS = 1000;
 
 export interface CleanupOptions {
@@ -35,23 +33,23 @@ export interface CleanupOptions {
   /** Empty for the whole cluster. */
   readonly namespaces: readonly string[];
   readonly timeoutMs: number;
-  /** A line of progress. It may hold text that users wrote. */
+  /** The person on whose word the holders are gone, and are removed without a wait. */
+  readonly forcedBy?: string | undefined;
+  /** Reports a line of progress, which may contain text that users wrote. */
   readonly tell: (line: string) => void;
 }
 
 export type CleanupOutcome =
-  | { readonly kind: 'clean'; readonly locks: number }
+  | { readonly kind: 'clean'; readonly locks: number; readonly skipped: readonly string[] }
+  /** Durable holds would outlast the timeout. */
+  | { readonly kind: 'blocked'; readonly obstacles: readonly string[] }
   | { readonly kind: 'timeout'; readonly obstacles: readonly string[] }
   | { readonly kind: 'failed'; readonly detail: string };
 
-function heldBy({ record, unreadable }: LeaseView): string {
-  if (!record) return `can't be read: ${unreadable}`;
-  return `is held by ${describeHolders(record)
-    .map((holder) => holder.identity)
-    .join(', ')}`;
-}
-
-/** Takes away all that would need the operator later. It deletes no lock, and asks nobody to yield. */
+/**
+ * Removes the finalizers and holder labels, which would need the operator after it is uninstalled.
+ * It deletes no lock, and asks nobody to yield.
+ */
 export class Cleanup {
   readonly #options: CleanupOptions;
   readonly #context: Context;
@@ -59,28 +57,40 @@ export class Cleanup {
   readonly #seenFree = new Set<Key>();
   readonly #cleaned = new Set<Key>();
   readonly #told = new Set<Key>();
+  /** The kinds of object that were left alone for lack of a right. */
+  readonly #skipped = new Set<string>();
+  /** The locks whose labels stay on pods, because the pods may be read but not patched. */
+  readonly #keepsLabels = new Set<Key>();
+  /** Under `forcedBy`, each Lease as it was at the start, until those holders are removed. */
+  readonly #vouched = new Map<Key, LockRecord>();
   #failure: KubeFailure | undefined;
 
   constructor(options: CleanupOptions) {
     const { client, clock, random, log, namespaces } = options;
     const ignore = (): void => undefined;
     const listener = { onChange: ignore, onState: ignore, onExpiry: ignore };
-    const world = new World({ namespaces, holderLabels: true, roles: true }, clock, listener);
+    const scope = { namespaces, holderLabels: true, roles: true, crashFailover: false };
+    const caches = new Caches(scope, clock, listener);
     this.#options = options;
-    this.#context = { world, api: new Api(client, () => Infinity), clock, random, log };
+    this.#context = { caches, api: new Api(client, () => Infinity), clock, random, log };
     this.#mark = new Date(clock.wallMs()).toISOString();
   }
 
   async run(): Promise<CleanupOutcome> {
     const { client, clock, timeoutMs } = this.#options;
     const stop = new AbortController();
-    this.#context.world.start(client, stop.signal);
+    this.#context.caches.start(client, stop.signal);
     try {
       const failure = await this.#load();
       if (failure) return { kind: 'failed', detail: failure.message };
       const deadline = clock.now() + timeoutMs;
       let busyAt = clock.now();
+      for (const [key, { record }] of this.#context.caches.views) {
+        if (record && this.#options.forcedBy !== undefined) this.#vouched.set(key, record);
+      }
       for (;;) {
+        const blocks = this.#durableBlocks(deadline);
+        if (blocks.length > 0) return { kind: 'blocked', obstacles: blocks };
         const obstacles = await this.#round();
         if (this.#failure && !isTransient(this.#failure))
           return { kind: 'failed', detail: this.#failure.message };
@@ -91,7 +101,9 @@ export class Cleanup {
           if (clock.now() >= deadline) return { kind: 'timeout', obstacles };
           busyAt = clock.now();
         }
-        if (clock.now() - busyAt >= QUIET_MS) return { kind: 'clean', locks: this.#cleaned.size };
+        if (clock.now() - busyAt >= QUIET_MS) {
+          return { kind: 'clean', locks: this.#cleaned.size, skipped: [...this.#skipped] };
+        }
         await this.#pause();
       }
     } finally {
@@ -103,53 +115,116 @@ export class Cleanup {
     return new Promise((resolve) => this.#options.clock.after(ROUND_MS, resolve));
   }
 
-  /** Waits for every list. Resolves to a failure if one that is needed can't be had. */
+  /** Waits until every cache is listed. Resolves to a failure if a required list can't be read. */
   async #load(): Promise<KubeFailure | undefined> {
-    const { world } = this.#context;
-    const { namespaces, tell } = this.#options;
-    for (const cache of world.caches) {
+    const { caches } = this.#context;
+    const { namespaces } = this.#options;
+    for (const cache of caches.all) {
       for (const namespace of namespaces.length > 0 ? namespaces : ['']) {
         while (cache.state(namespace) === 'loading') await this.#pause();
         const state = cache.state(namespace);
         if (typeof state === 'string') continue;
         // The CRD may have gone already, and an operator with a feature off has no rights for it.
-        if (cache === world.locks && state.status === 404) continue;
-        const optional = cache !== world.locks && cache !== world.leases;
+        if (cache === caches.locks && state.status === 404) continue;
+        const optional = cache !== caches.locks && cache !== caches.leases;
         if (!optional || state.reason !== REASON.missingRule) return state;
-        tell(`Skipping ${cache.resource.plural}: ${state.message}`);
+        this.#skip(cache.resource.plural, state);
       }
     }
     return undefined;
   }
 
-  /** The locks that still have a finalizer or a holder label somewhere. */
-  #guarded(): Set<Key> {
-    const { world } = this.#context;
-    const guarded = (key: Key): boolean => {
-      const roles = [world.roles, world.bindings].flatMap((cache) => cache?.related(key) ?? []);
-      const objects = [world.locks.get(key), world.leases.get(key), ...roles];
-      return (
-        objects.some((object) => object && hasFinalizer(object)) ||
-        Boolean(world.pods?.related(key).length)
-      );
-    };
-    return new Set([...world.keys()].filter(guarded));
+  #skip(kind: string, { message }: KubeFailure): void {
+    if (!this.#skipped.has(kind)) this.#options.tell(`Skipping ${kind}: ${message}`);
+    this.#skipped.add(kind);
   }
 
-  /** Does what can be done now. Resolves to what stands in the way of the rest. */
+  /** With holder labels off, the operator's account may still list pods, for crash failover. */
+  async #removeLabels(key: Key): Promise<void> {
+    try {
+      await labelHolders(this.#context, key);
+    } catch (error) {
+      if (!(error instanceof CallFailed) || error.failure.reason !== REASON.missingRule)
+        throw error;
+      this.#keepsLabels.add(key);
+      this.#skip('pods', error.failure);
+    }
+  }
+
+  /** The locks that still have a finalizer or a holder label somewhere. */
+  #guarded(): Set<Key> {
+    const { caches } = this.#context;
+    const guarded = (key: Key): boolean => {
+      const roles = [caches.roles, caches.bindings].flatMap((cache) => cache?.related(key) ?? []);
+      const objects = [caches.locks.get(key), caches.leases.get(key), ...roles];
+      return (
+        objects.some((object) => object && hasFinalizer(object)) ||
+        (!this.#keepsLabels.has(key) && Boolean(caches.pods?.related(key).length))
+      );
+    };
+    return new Set([...caches.keys()].filter(guarded));
+  }
+
+  /** A line for each Lease with a durable hold that nothing here would end by `deadline`. */
+  #durableBlocks(deadline: number): string[] {
+    const { caches } = this.#context;
+    const locks = this.#guarded();
+    return [...caches.views].flatMap(([key, view]) => {
+      const lock = parentOf(view.lease) ?? key;
+      const doomed = [caches.locks.get(lock), caches.leases.get(lock)].some(
+        (it) => it && isDeleting(it),
+      );
+      if (!locks.has(lock) || this.#vouched.has(key) || doomed) return [];
+      const lasts = (id: string): boolean =>
+        view.expiry.holders.some((times) => times.id === id && times.expiresAt > deadline);
+      const blocked = view.record?.state.holders.some(({ id, durable }) => durable && lasts(id));
+      return blocked ? `${subject(caches, lock, view)} ${heldBy(view)}` : [];
+    });
+  }
+
+  /** If the lock is being deleted, ends its durable and minimum holds as the operator would. */
+  async #endDeletedHolds(lock: Key): Promise<void> {
+    const { locks, views } = this.#context.caches;
+    const declared = locks.get(lock);
+    if (declared && isDeleting(declared)) await retireLease(this.#context, declared);
+    const view = views.get(lock);
+    if (view) await endHoldsOfLease(this.#context, view);
+    await endHoldsOfKeys(this.#context, lock);
+  }
+
+  async #force(lock: Key, key: Key): Promise<void> {
+    const { forcedBy, tell } = this.#options;
+    const vouched = this.#vouched.get(key);
+    const view = this.#context.caches.views.get(key);
+    if (!vouched || !view || forcedBy === undefined) return;
+    if (await forceOut(this.#context, view, vouched, forcedBy)) {
+      tell(
+        `Forced: ${subject(this.#context.caches, lock, view)} was held by ${holderNames(vouched)}`,
+      );
+    }
+    this.#vouched.delete(key);
+  }
+
+  /** Cleans up the locks that are free. Resolves to a line for each thing that blocks the rest. */
   async #round(): Promise<string[]> {
-    const { world } = this.#context;
+    const { caches } = this.#context;
     const locks = this.#guarded();
     const held = new Map<Key, string>();
     const pass = new Pass();
-    for (const [key, view] of world.views) {
+    const unattended = [...caches.views]
+      .filter(([, { record }]) => record?.state.holders.some((it) => it.durable ?? it.minHold))
+      .map(([key, { lease }]) => parentOf(lease) ?? key);
+    for (const lock of new Set(unattended)) {
+      if (locks.has(lock)) await pass.step(() => this.#endDeletedHolds(lock));
+    }
+    for (const [key, view] of caches.views) {
       const lock = parentOf(view.lease) ?? key;
       if (!locks.has(lock)) continue;
+      await pass.step(() => this.#force(lock, key));
       await pass.step(async () => {
-        if (world.views.get(key) === view) await sweepLease(this.#context, view);
+        if (caches.views.get(key) === view) await sweepLease(this.#context, view);
       });
-      if (view.mayBeHeld)
-        held.set(lock, `${lock === key ? lock : `A key of ${lock}`} ${heldBy(view)}`);
+      if (isInUse(view)) held.set(lock, `${subject(caches, lock, view)} ${heldBy(view)}`);
     }
     for (const [lock, obstacle] of held) {
       if (!this.#told.has(lock)) this.#options.tell(`Waiting: ${obstacle}`);
@@ -165,7 +240,9 @@ export class Cleanup {
       const release = async (lock: Key): Promise<void> => {
         let done = false;
         await pass.step(async () => {
-          done = await this.#release(lock);
+          done = await removeFinalizers(this.#context, lock, this.#mark, () =>
+            this.#removeLabels(lock),
+          );
         });
         if (done) this.#cleaned.add(lock);
         else
@@ -177,35 +254,5 @@ export class Cleanup {
     }
     this.#failure = pass.failure;
     return obstacles;
-  }
-
-  /** In the order of a deletion: Lease, Role, lock. Resolves to false if it must wait. */
-  async #release(key: Key): Promise<boolean> {
-    const context = this.#context;
-    const { world, api } = context;
-    const strip = async <T extends KubeObject>(cache: Cache<T>, object?: T): Promise<void> => {
-      if (object && hasFinalizer(object)) await api.update(cache, object, withoutFinalizer(object));
-    };
-
-    const lock = world.locks.get(key);
-    if (lock && isDeleting(lock)) {
-      if (!(await retireLease(context, lock)) && !world.leases.get(key)) return false;
-    } else if (lock && lock.metadata.annotations?.[CLEANUP_ANNOTATION] !== this.#mark) {
-      // Tells a running operator not to put back what goes next.
-      const annotations = { ...lock.metadata.annotations, [CLEANUP_ANNOTATION]: this.#mark };
-      await api.update(world.locks, lock, withMetadata(lock, { annotations }));
-    }
-    const view = world.views.get(key);
-    if (view && hasFinalizer(view.lease)) {
-      if (view.mayBeHeld) return false;
-      if (!view.copy.deleting) await strip(world.leases, view.lease);
-      else if ((await finalizeLease(context, view)) !== Infinity) return false;
-    }
-    for (const cache of [world.bindings, world.roles]) {
-      if (cache) for (const object of cache.related(key)) await strip(cache, object);
-    }
-    await labelHolders(context, key);
-    await strip(world.locks, world.locks.get(key));
-    return true;
   }
 }

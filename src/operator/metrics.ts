@@ -1,17 +1,19 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { Clock } from '../engine/clock.ts';
 import { describeHolders } from '../lock/describe.ts';
+import type { LockRecord } from '../lock/record.ts';
+import { isPause } from '../protocol/wire.ts';
 import { OTHER_LOCKS, namingIn } from '../telemetry/metrics.ts';
-import { type LeaseView, parentOf } from './lease-view.ts';
+import { type LeaseView, parentOf } from './runtime/lease-view.ts';
 import { type Key, splitKey } from './resource.ts';
-import { conditionOf } from './status.ts';
-import type { World } from './world.ts';
+import { conditionOf, groupOf } from './status.ts';
+import type { Caches } from './runtime/caches.ts';
 
 export interface MetricSources {
-  readonly world: World;
+  readonly caches: Caches;
   readonly clock: Clock;
   readonly maxLocks: number;
-  /** The operator's own election, which is nobody's lock. */
+  /** The Lease of the operator's own election, which isn't reported as a lock. */
   readonly ownLease: Key;
   isLeader(): boolean;
   queueDepth(): number;
@@ -26,13 +28,20 @@ interface Row {
 }
 
 const LOCK_GAUGES = {
-  holders: 'Holders of the lock, without those of its keys and without a lock delay',
+  holders: 'Holders of the lock, without those of its keys, a lock delay or a minimum hold',
   waiters: 'Requests queued on the Lease',
   permits: 'Exclusive holds that may stand at once',
-  oldest_hold_seconds: 'Age of the oldest hold, by wall clocks',
+  oldest_hold_seconds: 'Age of the oldest hold, without durable holds and members, by wall clocks',
+  durable_holds: 'Durable holds of the lock and its keys',
+  oldest_durable_hold_seconds: 'Age of the oldest of those, by wall clocks',
   oldest_wait_seconds: 'Age of the oldest queued request, by wall clocks',
+  members: 'Members of the group',
+  unowned_shards: 'Shards of the group that no member has',
+  min_member_shards: 'Shards of the member that has the fewest',
+  max_member_shards: 'Shards of the member that has the most',
   suspended: 'Whether spec.suspend is in force',
   ready: 'Whether the DistributedLock is Ready',
+  outage_tolerant: 'Whether its holds would outlast an outage. Absent while that is unknown',
   unreadable: "Leases of the lock or its keys whose state can't be read",
   key_leases: "Leases of the lock's keys",
 } as const;
@@ -41,8 +50,31 @@ function add(row: Row, name: keyof Row['values'], amount: number): void {
   row.values[name] = (row.values[name] ?? 0) + amount;
 }
 
+/** Raises the gauge to the age of the oldest of `times`. */
+function oldest(
+  row: Row,
+  name: keyof Row['values'],
+  wallMs: number,
+  times: readonly (string | undefined)[],
+): void {
+  const ages = times.map((time) => (wallMs - Date.parse(time ?? '')) / 1000 || 0);
+  row.values[name] = Math.max(row.values[name] ?? 0, ...ages);
+}
+
 function count(row: Row, kind: string): void {
   row.kinds.set(kind, (row.kinds.get(kind) ?? 0) + 1);
+}
+
+function measureGroup(row: Row, record: LockRecord): void {
+  const group = groupOf(record);
+  if (!group) return;
+  const { members, unowned, minShards, maxShards } = group;
+  const { values } = row;
+  add(row, 'members', members);
+  add(row, 'unowned_shards', unowned);
+  if (minShards === undefined || maxShards === undefined) return;
+  values.min_member_shards = Math.min(values.min_member_shards ?? Infinity, minShards);
+  values.max_member_shards = Math.max(values.max_member_shards ?? 0, maxShards);
 }
 
 /** The operator's metrics. Those of locks are computed at each scrape, and by the leader only. */
@@ -50,11 +82,15 @@ export class OperatorMetrics {
   readonly reconciles: Counter<'result'>;
   readonly reconcileSeconds: Histogram;
   readonly expiredHolders: Counter;
+  readonly crashFailovers: Counter;
   readonly collectedLeases: Counter;
   readonly #sources: MetricSources;
-  /** A lock keeps its own series for as long as it exists. */
+  /** The locks that have their own series. A lock keeps its series for as long as it exists. */
   #named = new Set<Key>();
-  /** The shared counter adds up differences, so that it doesn't fall when a lock goes. */
+  /**
+   * The counter shared by the locks past the limit. It adds up their increases, so that it doesn't
+   * fall when one of them is deleted.
+   */
   #otherTransitions = { total: 0, last: new Map<Key, number>() };
   #rows: Row[] | undefined;
 
@@ -72,6 +108,9 @@ export class OperatorMetrics {
     });
     this.expiredHolders = new Counter(
       about('holders_expired_total', 'Holders removed for silence'),
+    );
+    this.crashFailovers = new Counter(
+      about('crash_failovers_total', 'Leaders revoked because their app was down'),
     );
     this.collectedLeases = new Counter(about('leases_collected_total', 'Idle Leases deleted'));
 
@@ -139,10 +178,10 @@ export class OperatorMetrics {
   }
 
   #measure(): Row[] {
-    const { world, maxLocks, ownLease } = this.#sources;
-    const views = [...world.views].filter(([key]) => key !== ownLease);
-    // Declared locks come first, and so are the first to get a free place.
-    const locks = new Set(world.locks.keys());
+    const { caches, maxLocks, ownLease } = this.#sources;
+    const views = [...caches.views].filter(([key]) => key !== ownLease);
+    // Declared locks come first, so that they are the first to get a series of their own.
+    const locks = new Set(caches.locks.keys());
     for (const [key, view] of views) locks.add(parentOf(view.lease) ?? key);
     this.#named = new Set([...this.#named].filter((key) => locks.has(key)));
     for (const key of locks) if (this.#named.size < maxLocks) this.#named.add(key);
@@ -156,8 +195,8 @@ export class OperatorMetrics {
       rows.set(key, row);
       return row;
     };
-    for (const key of world.locks.keys()) {
-      const ready = conditionOf(world.locks.get(key)?.status, 'Ready')?.status === 'True';
+    for (const key of caches.locks.keys()) {
+      const ready = conditionOf(caches.locks.get(key)?.status, 'Ready')?.status === 'True';
       const { values } = rowOf(key);
       values.ready = Math.min(values.ready ?? 1, Number(ready));
     }
@@ -166,6 +205,7 @@ export class OperatorMetrics {
       const parent = parentOf(view.lease);
       const row = rowOf(parent ?? key);
       if (!view.record) add(row, 'unreadable', 1);
+      this.#measureDurable(row, view);
       if (parent !== undefined) {
         add(row, 'key_leases', 1);
         for (const holder of view.record?.state.holders ?? [])
@@ -185,28 +225,41 @@ export class OperatorMetrics {
     return [...rows.values()];
   }
 
-  #measureLock(row: Row, { record }: LeaseView): void {
+  #measureDurable(row: Row, { record }: LeaseView): void {
+    const holds = record?.state.holders.filter(({ durable }) => durable) ?? [];
+    if (holds.length === 0) return;
+    add(row, 'durable_holds', holds.length);
+    const times = holds.map(({ acquireTime }) => acquireTime);
+    oldest(row, 'oldest_durable_hold_seconds', this.#sources.clock.wallMs(), times);
+  }
+
+  #measureLock(row: Row, view: LeaseView): void {
+    const { record } = view;
     if (!record) return;
+    const { status = 'Unknown' } = view.tolerance(this.#sources.clock.now()) ?? {};
+    if (status !== 'Unknown') {
+      const { values } = row;
+      values.outage_tolerant = Math.min(values.outage_tolerant ?? 1, Number(status === 'True'));
+    }
     const wallMs = this.#sources.clock.wallMs();
-    const oldest = (name: keyof Row['values'], times: (string | undefined)[]): void => {
-      const ages = times.map((time) => (wallMs - Date.parse(time ?? '')) / 1000 || 0);
-      row.values[name] = Math.max(row.values[name] ?? 0, ...ages);
-    };
     const all = describeHolders(record);
-    for (const { kind, mode } of all) count(row, kind === 'sidecar' ? mode : kind);
-    const holders = all.filter((holder) => holder.kind !== 'lock-delay');
+    for (const { kind, mode, minHold } of all) {
+      count(row, minHold ? 'min-hold' : kind === 'sidecar' ? mode : kind);
+    }
+    const holders = all.filter((holder) => !isPause(holder));
     const { waiters } = record.state;
     add(row, 'holders', holders.length);
     add(row, 'waiters', waiters.length);
     add(row, 'permits', record.policy.permits);
     add(row, 'suspended', Number(record.policy.suspend));
-    oldest(
-      'oldest_hold_seconds',
-      holders.map((holder) => holder.acquireTime),
-    );
-    oldest(
-      'oldest_wait_seconds',
-      waiters.map((waiter) => waiter.requestTime),
-    );
+    measureGroup(row, record);
+    // A durable hold and a membership are meant to last, so they would hide a hold that is stuck.
+    const heldSince = record.state.holders
+      .filter(({ tombstone, durable, member }) => !tombstone && !durable && !member)
+      .map(({ acquireTime }) => acquireTime);
+    if (record.foreign) heldSince.push(record.spec.acquireTime ?? '');
+    const waitingSince = waiters.map(({ requestTime }) => requestTime);
+    oldest(row, 'oldest_hold_seconds', wallMs, heldSince);
+    oldest(row, 'oldest_wait_seconds', wallMs, waitingSince);
   }
 }

@@ -5,15 +5,15 @@ import { Engine } from '../engine/engine.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { KubeFailure } from '../kube/failure.ts';
 import type { Resource } from '../kube/resources.ts';
-import { LeaseStore } from '../stores/lease.ts';
+import { LeaseStore } from '../stores/lease/store.ts';
 import type { Logger } from '../telemetry/logger.ts';
-import { Api } from './api.ts';
-import { EventRecorder } from './events.ts';
+import { Api } from './runtime/api.ts';
+import { EventRecorder } from './runtime/events.ts';
 import { OperatorMetrics } from './metrics.ts';
-import { WorkQueue } from './queue.ts';
-import { Reconciler } from './reconciler.ts';
+import { WorkQueue } from './runtime/queue.ts';
+import { Reconciler } from './reconcile/reconciler.ts';
 import { DISTRIBUTED_LOCKS, type Key } from './resource.ts';
-import { type Scope, World } from './world.ts';
+import { type Scope, Caches } from './runtime/caches.ts';
 
 export interface OperatorOptions {
   readonly client: KubeClient;
@@ -30,14 +30,19 @@ export interface OperatorOptions {
     readonly durationMs: number;
   };
   readonly collectAfterMs: number;
+  readonly restoreWaitMs: number;
   readonly metricsMaxLocks: number;
 }
 
-/** One replica. Every replica watches; the one that leads reconciles. */
+/** How long a shutdown may be held up by its checkpoints. */
+const LAST_CHECKPOINT_MS = 1000;
+
+/** One replica of the operator. Every replica watches, and only the leader reconciles. */
 export class Operator {
   readonly #options: OperatorOptions;
   readonly #engine: Engine;
-  readonly #world: World;
+  readonly #caches: Caches;
+  readonly #reconciler: Reconciler;
   readonly #queue: WorkQueue;
   readonly #stop = new AbortController();
 
@@ -52,7 +57,7 @@ export class Operator {
       leaseDurationMs: election.durationMs,
       onEvent: (event) => this.#onElection(event),
     });
-    const world = new World(options.scope, clock, {
+    const caches = new Caches(options.scope, clock, {
       onChange: (key) => this.#enqueue(key),
       onState: (resource, failure) => this.#onWatch(resource, failure),
       onExpiry: () => {
@@ -61,22 +66,30 @@ export class Operator {
     });
     const ownLease = `${election.namespace}/${election.name}`;
     const metrics = new OperatorMetrics(options.registry, {
-      world,
+      caches,
       clock,
       ownLease,
       maxLocks: options.metricsMaxLocks,
       isLeader: () => this.#leads,
       queueDepth: () => this.#queue.depth,
     });
-    const context = { world, api: new Api(client, () => this.#leadingForMs()), clock, random, log };
+    const context = {
+      caches,
+      api: new Api(client, () => this.#leadingForMs()),
+      clock,
+      random,
+      log,
+    };
     const reconciler = new Reconciler(context, {
       ownLease,
       collectAfterMs,
+      restoreWaitMs: options.restoreWaitMs,
       events: new EventRecorder(context, identity),
       metrics,
     });
-    this.#world = world;
-    // Work that a follower drops is not lost: a new leader looks at everything.
+    this.#caches = caches;
+    this.#reconciler = reconciler;
+    // A standby may drop its work, because a new leader queues every key again.
     this.#queue = new WorkQueue(
       async (key) =>
         this.#leads ? reconciler.reconcile(key) : { kind: 'done', againAt: Infinity },
@@ -85,21 +98,24 @@ export class Operator {
     );
   }
 
-  /** Needs no answer from the cluster: it joins when the API server is up. */
+  /** Starts watching and campaigning. It doesn't wait for the API server, which may be down. */
   start(): void {
-    const { client, clock, election } = this.#options;
-    this.#world.start(client, this.#stop.signal);
-    this.#engine.elections.campaign(
-      election.name,
-      {},
-      { kind: 'standing', persistent: true, receivedAt: clock.now(), listener: () => undefined },
-    );
+    const { client, election } = this.#options;
+    this.#caches.start(client, this.#stop.signal);
+    this.#engine.elections.stand(election.name);
   }
 
   /** Stops writing, then resigns, so that a standby takes over at once. */
   async close(): Promise<void> {
-    this.#stop.abort();
     this.#queue.close();
+    await new Promise<void>((resolve) => {
+      const timer = this.#options.clock.after(LAST_CHECKPOINT_MS, resolve);
+      void this.#reconciler.checkpointAll().then(() => {
+        timer.cancel();
+        resolve();
+      });
+    });
+    this.#stop.abort();
     await this.#engine.drain(0);
     this.#engine.close();
   }
@@ -119,7 +135,7 @@ export class Operator {
   }
 
   #enqueueAll(): void {
-    for (const key of this.#world.keys()) this.#queue.add(key);
+    for (const key of this.#caches.keys()) this.#queue.add(key);
   }
 
   #onElection(event: EngineEvent): void {

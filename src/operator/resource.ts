@@ -1,6 +1,6 @@
 import type { KubeObject, Metadata, OwnerReference, Resource } from '../kube/resources.ts';
 import { FINALIZER, LABEL } from '../protocol/names.ts';
-import type { HolderKind, Mode, Policy } from '../protocol/wire.ts';
+import type { BoundTo, HolderKind, Mode, Policy } from '../protocol/wire.ts';
 
 export const DISTRIBUTED_LOCKS: Resource = {
   group: 'leasehold.dev',
@@ -10,10 +10,15 @@ export const DISTRIBUTED_LOCKS: Resource = {
 
 export const LOCK_TYPE = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLock' } as const;
 
+export const LEASE_TYPE = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease' } as const;
+
 export const MANAGED_SELECTOR = `${LABEL.managed}=true`;
 
 /** Put on a DistributedLock by `leasehold cleanup`, with a new value on each run. */
 export const CLEANUP_ANNOTATION = 'leasehold.dev/cleanup';
+
+/** The uid that a DistributedLock had when it was put in force. A backup's copy gets another. */
+export const UID_ANNOTATION = 'leasehold.dev/uid';
 
 /** The API server fills in the defaults, so only fields without one can be missing. */
 export interface LockSpec extends Policy {
@@ -22,7 +27,7 @@ export interface LockSpec extends Policy {
 }
 
 export interface Condition {
-  readonly type: 'Ready' | 'Held' | 'Suspended';
+  readonly type: 'Ready' | 'Held' | 'Suspended' | 'OutageTolerant';
   readonly status: 'True' | 'False' | 'Unknown';
   readonly reason: string;
   readonly message: string;
@@ -36,14 +41,33 @@ export interface HolderStatus {
   readonly token?: string | undefined;
   readonly acquireTime?: string | undefined;
   /** Left out for an app's hold. */
-  readonly kind?: HolderKind | undefined;
+  readonly kind?: HolderKind | 'min-hold' | undefined;
   readonly value?: string | undefined;
+  /** Left out while the hold would not outlast an outage. */
+  readonly witnesses?: readonly string[] | undefined;
+  readonly durable?: true | undefined;
+  readonly owner?: string | undefined;
+  readonly boundTo?: BoundTo | undefined;
+  readonly minHoldUntil?: string | undefined;
+  /** A member's shards, or those that a lock delay holds back, as in `0-15,18`. */
+  readonly shards?: string | undefined;
+  readonly draining?: true | undefined;
+}
+
+export interface GroupStatus {
+  readonly members: number;
+  /** The shard counts of the members that have the fewest and the most. Draining ones are left out. */
+  readonly minShards?: number | undefined;
+  readonly maxShards?: number | undefined;
+  readonly unowned: number;
+  readonly unownedShards?: string | undefined;
 }
 
 export interface LockStatus {
   readonly observedGeneration?: number | undefined;
   readonly conditions?: readonly Condition[];
   readonly holders?: readonly HolderStatus[];
+  readonly group?: GroupStatus | undefined;
   readonly waiting?: number;
   readonly transitions?: number;
 }
@@ -96,7 +120,10 @@ export function withoutFinalizer<T extends KubeObject>(object: T): T {
   return withMetadata(object, { finalizers });
 }
 
-export function isOwnedBy({ metadata }: KubeObject, lock: DistributedLock): boolean {
+export function isOwnedBy(
+  { metadata }: { metadata: Partial<Metadata> },
+  lock: DistributedLock,
+): boolean {
   return metadata.ownerReferences?.some((owner) => owner.uid === lock.metadata.uid) ?? false;
 }
 

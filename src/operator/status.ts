@@ -1,20 +1,68 @@
-import { describeHolders } from '../lock/describe.ts';
-import type { LockRecord } from '../lock/record.ts';
+import { describeHolders, listedHolders } from '../lock/describe.ts';
+import { describeGroup } from '../lock/group.ts';
+import type { Holder, LockRecord } from '../lock/record.ts';
+import { formatRanges, shardsIn } from '../lock/shard-list.ts';
 import type { HolderInfo } from '../protocol/wire.ts';
-import type { Condition, DistributedLock, HolderStatus, LockStatus, Problem } from './resource.ts';
+import type {
+  Condition,
+  DistributedLock,
+  GroupStatus,
+  HolderStatus,
+  LockStatus,
+  Problem,
+} from './resource.ts';
+import { type Tolerance, explain } from './tolerance.ts';
 
 type Finding = Pick<Condition, 'type' | 'status' | 'reason' | 'message'>;
 
-/** The API server would store other text for a lone surrogate, and the status would never match. */
-function holderStatus(holder: HolderInfo): HolderStatus {
+/**
+ * A holder as the status lists it. Text is made well-formed, because the API server would store a
+ * lone surrogate as something else, and the status would never match.
+ */
+function holderStatus(holder: HolderInfo, entry: Holder | undefined): HolderStatus {
+  const { boundTo } = holder;
   return {
     identity: holder.identity.toWellFormed(),
     mode: holder.mode,
     token: holder.token,
     acquireTime: holder.acquireTime?.toWellFormed(),
-    kind: holder.kind === 'sidecar' ? undefined : holder.kind,
+    kind: holder.minHold ? 'min-hold' : holder.kind === 'sidecar' ? undefined : holder.kind,
     value: holder.value?.toWellFormed(),
+    witnesses: holder.witnesses?.map((identity) => identity.toWellFormed()),
+    durable: holder.durable,
+    owner: holder.owner?.toWellFormed(),
+    boundTo: boundTo && {
+      kind: boundTo.kind,
+      name: boundTo.name,
+      uid: boundTo.uid?.toWellFormed(),
+    },
+    minHoldUntil: holder.minHoldUntil,
+    shards: entry?.shards && formatRanges(shardsIn(entry.shards).keys()),
+    draining: entry?.draining && true,
   };
+}
+
+function holdersOf(record: LockRecord): HolderStatus[] {
+  const entries = [...(record.foreign ? [undefined] : []), ...listedHolders(record.state)];
+  return describeHolders(record).map((holder, index) => holderStatus(holder, entries[index]));
+}
+
+/** How a group's shards are spread. Nothing for a lock that has neither shards nor members. */
+export function groupOf(record: LockRecord): GroupStatus | undefined {
+  const { shards, members, unowned } = describeGroup(record);
+  if (shards === 0) return members.length > 0 ? { members: members.length, unowned: 0 } : undefined;
+  const counts = members.filter(({ draining }) => !draining).map((one) => one.shards.length);
+  return {
+    members: members.length,
+    ...(counts.length > 0 && { minShards: Math.min(...counts), maxShards: Math.max(...counts) }),
+    unowned: unowned.length,
+    unownedShards: formatRanges(unowned) || undefined,
+  };
+}
+
+/** How messages name a holder. */
+export function nameOf({ identity, durable, owner }: HolderStatus): string {
+  return durable ? `the owner ${JSON.stringify(owner)}` : identity;
 }
 
 function held(record: LockRecord | undefined, holders: readonly HolderStatus[]): Finding {
@@ -29,13 +77,17 @@ function held(record: LockRecord | undefined, holders: readonly HolderStatus[]):
   if (holders[0]?.kind === 'foreign') {
     return finding('True', 'ForeignHolder', `Held outside Leasehold, by ${holders[0].identity}.`);
   }
-  if (apps.length === 0) {
+  const [first] = apps;
+  if (!first) {
+    if (holders.some(({ kind }) => kind === 'lock-delay')) {
+      return finding('False', 'LockDelay', 'A hold ended without a release, so grants are paused.');
+    }
     return holders.length > 0
-      ? finding('False', 'LockDelay', 'A hold ended without a release, so grants are paused.')
+      ? finding('False', 'MinHold', 'A hold ended within its minimum hold, so grants are paused.')
       : finding('False', 'Free', 'Nobody holds the lock.');
   }
-  const who = `${apps[0]?.identity}${apps.length > 1 ? ` and ${apps.length - 1} more` : ''}`;
-  return apps[0]?.mode === 'shared'
+  const who = `${nameOf(first)}${apps.length > 1 ? ` and ${apps.length - 1} more` : ''}`;
+  return first.mode === 'shared'
     ? finding('True', 'Shared', `Shared by ${who}.`)
     : finding('True', 'Held', `Held by ${who}.`);
 }
@@ -47,14 +99,18 @@ export function conditionOf(
   return status?.conditions?.find((condition) => condition.type === type);
 }
 
-/** Holds nothing that a renewal changes, so that a quiet lock's status is never written. */
+/**
+ * Builds a lock's status. It has nothing that a routine renewal changes, so the status of a quiet
+ * lock is never rewritten.
+ */
 export function statusOf(
   lock: DistributedLock,
   record: LockRecord | undefined,
   problem: Problem | undefined,
   wallMs: number,
+  tolerance?: Tolerance,
 ): LockStatus {
-  const holders = record ? describeHolders(record).map(holderStatus) : [];
+  const holders = record ? holdersOf(record) : [];
   const findings: Finding[] = [
     problem
       ? { type: 'Ready', status: 'False', ...problem }
@@ -64,6 +120,11 @@ export function statusOf(
   if (record?.policy.suspend) {
     const message = 'Nothing new is granted while spec.suspend is true.';
     findings.push({ type: 'Suspended', status: 'True', reason: 'Suspended', message });
+  }
+  if (tolerance) {
+    const { status, reason } = tolerance;
+    const message = explain(tolerance).toWellFormed();
+    findings.push({ type: 'OutageTolerant', status, reason, message });
   }
   const observedGeneration = lock.metadata.generation;
   const now = new Date(wallMs).toISOString().replace(/\.\d+Z$/, 'Z');
@@ -76,9 +137,10 @@ export function statusOf(
       return { ...finding, lastTransitionTime, observedGeneration };
     }),
     holders,
+    group: record && groupOf(record),
     waiting: record?.state.waiters.length ?? 0,
     transitions: record?.state.transitions ?? lock.status?.transitions ?? 0,
   };
-  // Without the undefined fields, as it will come back.
+  // Drop the undefined fields, so that the status equals what the API server will return.
   return JSON.parse(JSON.stringify(status)) as LockStatus;
 }

@@ -18,11 +18,11 @@ export const ERROR_STATUS = {
 export type ErrorCode = keyof typeof ERROR_STATUS;
 
 export interface ProblemFields {
-  /** With `invalid`. */
+  /** The field at fault. It comes with the code `invalid`. */
   readonly field?: string | undefined;
-  /** With `busy` and `suspended`. */
+  /** Who holds the lock. It comes with the codes `busy` and `suspended`. */
   readonly holders?: readonly HolderInfo[] | undefined;
-  /** With `lost`, and with the `unavailable` of a sidecar that drains. */
+  /** Comes with the code `lost`, and with `unavailable` from a sidecar that is shutting down. */
   readonly reason?: Reason | undefined;
 }
 
@@ -48,7 +48,7 @@ export class LockError extends Error {
   }
 }
 
-/** An `unavailable` that is no outage: it lasts until somebody changes the set-up. */
+/** An `unavailable` error that isn't an outage: it lasts until somebody changes the set-up. */
 export class Obstacle extends LockError {
   constructor(detail: string, fields: ProblemFields = {}) {
     super('unavailable', detail, fields);
@@ -63,4 +63,9 @@ export function lost(reason: Reason): LockError {
   return new LockError('lost', `The hold has ended (${reason}). Stop the work, and ask again.`, {
     reason,
   });
+}
+
+export function shuttingDown(): LockError {
+  const detail = 'The sidecar is shutting down, and takes no new requests.';
+  return new LockError('unavailable', detail, { reason: 'shutdown' });
 }

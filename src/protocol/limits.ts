@@ -9,8 +9,12 @@ export const LIMITS = {
   dataBytes: 8 * 1024,
   /** A set takes its members one after another, holding the earlier ones meanwhile. */
   setLocks: 16,
-  /** Holds and waits in one sidecar: bounds its memory. */
+  /** Holds and waits in one sidecar. Its memory limit may allow fewer. */
   requests: 10_000,
+  /** Streams of a lock's state in one sidecar. Each change is written to all of that lock's. */
+  observers: 10_000,
+  /** The default for all of one sidecar's locks and keys. One core keeps up with it, retries included. */
+  renewalsPerSecond: 400,
   /** A pod's name fits. It is copied into each entry. */
   identityBytes: 253,
   /** `waitSeconds` and `ttlSeconds`: a year, which is also a sign of milliseconds sent in error. */

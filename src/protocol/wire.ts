@@ -14,6 +14,7 @@ export const REASONS = [
   'revoked',
   'preempted',
   'max-hold',
+  'rebalanced',
   'deleted',
   'unhealthy',
   'shutdown',
@@ -38,7 +39,19 @@ export interface Policy {
   readonly lockDelaySeconds: number;
   readonly suspend: boolean;
   readonly maxHoldSeconds?: number | undefined;
+  readonly outageToleranceSeconds?: number | undefined;
   readonly keys?: { readonly store: string } | undefined;
+  readonly shards?: number | undefined;
+  readonly hideKeyText?: boolean | undefined;
+}
+
+export const BOUND_KINDS = ['Node', 'Pod', 'Job'] as const;
+
+/** The object whose end also ends a durable hold. A Pod or Job is in the lock's namespace. */
+export interface BoundTo {
+  readonly kind: (typeof BOUND_KINDS)[number];
+  readonly name: string;
+  readonly uid?: string | undefined;
 }
 
 export interface WaiterInfo {
@@ -48,16 +61,37 @@ export interface WaiterInfo {
   readonly value?: string | undefined;
   /** When it first asked, by its own wall clock. */
   readonly requestTime?: string | undefined;
+  /** The owner of a durable hold, or of a request for one. */
+  readonly owner?: string | undefined;
 }
 
-/** `sidecar` is an app's hold, `foreign` one such as client-go's, `lock-delay` the pause. */
-export type HolderKind = 'sidecar' | 'foreign' | 'lock-delay';
+/**
+ * `sidecar` is an app's hold. `foreign` was written by something else, such as client-go.
+ * `lock-delay` is the pause after a hold that ended without a release, or before its
+ * `minHoldSeconds` were over.
+ */
+export const HOLDER_KINDS = ['sidecar', 'foreign', 'lock-delay'] as const;
+export type HolderKind = (typeof HOLDER_KINDS)[number];
+
+/** Whether the holder only blocks the lock for a while, after a hold that has ended. */
+export function isPause({ kind }: Pick<HolderInfo, 'kind'>): boolean {
+  return kind === 'lock-delay';
+}
 
 export interface HolderInfo extends WaiterInfo {
   readonly kind: HolderKind;
   /** A foreign holder has none. */
   readonly token?: string | undefined;
   readonly acquireTime?: string | undefined;
+  /** The identities of its witnesses, once its hold can outlast an outage. It may have none. */
+  readonly witnesses?: readonly string[] | undefined;
+  /** The hold stands until its `owner` releases it, whatever becomes of its sidecar. */
+  readonly durable?: true | undefined;
+  readonly boundTo?: BoundTo | undefined;
+  /** The holder is of the kind `lock-delay`, and is the rest of a minimum hold. */
+  readonly minHold?: true | undefined;
+  /** When its minimum hold ends, by the API server's clock. */
+  readonly minHoldUntil?: string | undefined;
 }
 
 export interface LockInfo {
@@ -90,6 +124,11 @@ export interface HoldInfo {
   readonly yieldRequested: boolean;
   readonly data: Data;
   readonly locks?: readonly SetMemberInfo[] | undefined;
+  /** Only a hold on a group's shard has it. */
+  readonly shard?: number | undefined;
+  /** Only a durable hold has these two. */
+  readonly durable?: true | undefined;
+  readonly owner?: string | undefined;
 }
 
 export interface ElectionInfo {
@@ -103,10 +142,12 @@ export interface ElectionInfo {
   /** Identities: the leader first, then those who wait. */
   readonly candidates: readonly string[];
   readonly stale: boolean;
+  /** Why this sidecar's candidacy can't take part at the moment. It keeps trying. */
+  readonly blockedBy?: { readonly code: string; readonly detail: string } | undefined;
 }
 
 export interface Queued {
-  /** From 1. */
+  /** The place in the queue, counted from 1. */
   readonly position: number;
   readonly holders: readonly HolderInfo[];
   /** False while the request waits in its sidecar for a place in the lock's record. */

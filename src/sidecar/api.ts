@@ -1,15 +1,25 @@
-import { type Server, createServer } from 'node:http';
+import {
+  IncomingMessage,
+  type Server,
+  type ServerOptions,
+  ServerResponse,
+  createServer,
+} from 'node:http';
 import express, { type ErrorRequestHandler, type Express } from 'express';
 import type { Engine } from '../engine/engine.ts';
 import { LockError, invalid } from '../protocol/errors.ts';
-import { LIMITS } from '../protocol/limits.ts';
 import type { Logger } from '../telemetry/logger.ts';
+import { Admission, admissionOf } from './admission.ts';
+import { announcesTooMuch, receiveBody, tooLarge } from './body.ts';
 import { ELECTION_ROUTES } from './election-routes.ts';
+import { GROUP_ROUTES } from './group-routes.ts';
 import { refuseBrowsers } from './guard.ts';
 import { cutSocket } from './hang-up.ts';
 import { HOLD_ROUTES } from './hold-routes.ts';
-import { refuseQuery } from './input.ts';
+import { readName, refuseQuery } from './input.ts';
+import { KEY_ROUTES } from './key-routes.ts';
 import { LOCK_ROUTES } from './lock-routes.ts';
+import { MemoryGauge, memoryLimitBytes } from './memory.ts';
 import { sendJson, sendProblem } from './respond.ts';
 import type { Route } from './route.ts';
 
@@ -23,10 +33,26 @@ const OPENAPI_ROUTE: Route = {
   },
 };
 
+/** Puts admission in front of a route about one election. To leave one is always allowed. */
+function admitted(route: Route): Route {
+  if (route.method === 'delete' || !route.path.includes(':name')) return route;
+  return {
+    ...route,
+    handle: (exchange) => {
+      const name = readName(exchange.request);
+      if (route.method === 'get') admissionOf(exchange).read({ name });
+      else admissionOf(exchange).candidacy(name);
+      return route.handle(exchange);
+    },
+  };
+}
+
 export const ROUTES: readonly Route[] = [
   ...LOCK_ROUTES,
+  ...KEY_ROUTES,
   ...HOLD_ROUTES,
-  ...ELECTION_ROUTES,
+  ...ELECTION_ROUTES.map(admitted),
+  ...GROUP_ROUTES,
   OPENAPI_ROUTE,
 ];
 
@@ -36,6 +62,9 @@ const KEEP_ALIVE_MS = 10 * 60_000;
 export interface ApiOptions {
   readonly engine: Engine;
   readonly firstElection: string | undefined;
+  readonly maxRenewalsPerSecond: number;
+  /** Served beside `ROUTES`. Only a standalone sidecar has any. */
+  readonly moreRoutes?: readonly Route[] | undefined;
   readonly log: Logger;
 }
 
@@ -44,23 +73,28 @@ function asLockError(error: unknown): LockError | undefined {
   if (error instanceof LockError) return error;
   if (!(error instanceof Error && 'status' in error) || Number(error.status) >= 500)
     return undefined;
-  if (error.status === 413) {
-    return new LockError('too-large', `The body must be at most ${LIMITS.bodyBytes} bytes.`);
-  }
+  if (error.status === 413) return tooLarge();
   return invalid(error instanceof URIError ? 'path' : 'body', error.message);
 }
 
-function createApp({ engine, firstElection, log }: ApiOptions): Express {
+function createApp(options: ApiOptions): Express {
+  const { engine, firstElection, maxRenewalsPerSecond, moreRoutes = [], log } = options;
   const app = express().disable('x-powered-by').disable('etag');
+  const limitBytes = memoryLimitBytes();
+  app.locals.admission = new Admission(
+    engine,
+    limitBytes ? new MemoryGauge(limitBytes) : undefined,
+    maxRenewalsPerSecond,
+  );
   app.use((request, response, next) => {
     response.locals.receivedAt = engine.clock.now();
     refuseBrowsers(request.headers);
     if (request.method !== 'GET') refuseQuery(request);
     next();
   });
-  app.use(express.raw({ type: () => true, limit: LIMITS.bodyBytes }));
+  app.use(receiveBody);
 
-  for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
+  for (const [path, routes] of Map.groupBy([...ROUTES, ...moreRoutes], (route) => route.path)) {
     const mount = app.route(path);
     for (const { method, handle } of routes) {
       mount[method]((request, response) => {
@@ -91,10 +125,29 @@ function createApp({ engine, firstElection, log }: ApiOptions): Express {
   return app.use(answerError);
 }
 
+/**
+ * Express changes the prototype of each request and response, which makes V8 slow at every later use
+ * of them. Objects of these classes have that prototype from the start.
+ */
+function classesOf(app: Express): Pick<ServerOptions, 'IncomingMessage' | 'ServerResponse'> {
+  class Request extends IncomingMessage {}
+  class Response extends ServerResponse {}
+  app.request = Object.setPrototypeOf(Request.prototype, app.request) as Express['request'];
+  app.response = Object.setPrototypeOf(Response.prototype, app.response) as Express['response'];
+  return { IncomingMessage: Request, ServerResponse: Response as typeof ServerResponse };
+}
+
 export function createApiServer(options: ApiOptions): Server {
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, createApp(options));
+  const app = createApp(options);
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS, ...classesOf(app) }, app);
+  // A client that sends `Expect: 100-continue` isn't invited to send a body that is too large.
+  server.on('checkContinue', (request, response) => {
+    if (!announcesTooMuch(request)) response.writeContinue();
+    server.emit('request', request, response);
+  });
   server.on('clientError', (error: NodeJS.ErrnoException, socket) => {
-    // A reset is the app's own doing. After bytes that aren't HTTP, it may still be at work.
+    // A reset means that the app closed the connection. After bytes that aren't HTTP, the app may
+    // still be at work, so the connection counts as cut.
     if (error.code === 'ECONNRESET' || error.code === 'EPIPE') {
       socket.destroy();
       return;

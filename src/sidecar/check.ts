@@ -1,6 +1,6 @@
 import type { RequestListener } from 'node:http';
 import type { Engine } from '../engine/engine.ts';
-import { unknownElection } from '../engine/views.ts';
+import { unknownElection } from '../engine/requests/views.ts';
 import { LockError } from '../protocol/errors.ts';
 import { sendCheck } from './election-routes.ts';
 import { sendProblem } from './respond.ts';
@@ -11,7 +11,9 @@ import { sendProblem } from './respond.ts';
  */
 export function publicCheck(engine: Engine): RequestListener {
   return (request, response) => {
-    const name = /^\/v1\/elections\/([a-z0-9-]{1,63})\/check\/?(\?|$)/.exec(request.url ?? '')?.[1];
+    const name = /^\/v1\/elections\/([a-z0-9.-]{1,63})\/check\/?(\?|$)/.exec(
+      request.url ?? '',
+    )?.[1];
     if (name === undefined) {
       const detail = 'This port serves /metrics, /healthz, /readyz and /v1/elections/{name}/check.';
       sendProblem(response, new LockError('not-found', detail));

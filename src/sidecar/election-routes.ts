@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { isDeepStrictEqual } from 'node:util';
-import type { Terms } from '../engine/ask.ts';
+import type { Terms } from '../engine/requests/ask.ts';
 import type { Engine } from '../engine/engine.ts';
 import { LockError } from '../protocol/errors.ts';
 import type { ElectionInfo } from '../protocol/wire.ts';
@@ -12,7 +12,7 @@ import { campaignBody, joinBody } from './schemas.ts';
 import { withStream } from './stream.ts';
 
 /** How long a PUT waits to learn whether it leads or is refused. It stays a candidate either way. */
-const JOIN_PATIENCE_MS = 2000;
+const JOIN_TIMEOUT_MS = 2000;
 
 function campaign({ engine, request, response, receivedAt }: Exchange): void {
   const name = readName(request);
@@ -27,15 +27,31 @@ function campaign({ engine, request, response, receivedAt }: Exchange): void {
   onHangUp(response, (how) => connection[how]());
 }
 
-function stand(engine: Engine, name: string, terms: Terms): Promise<void> {
-  return new Promise((resolve, reject) => {
-    engine.elections.campaign(name, terms, {
-      kind: 'standing',
-      receivedAt: engine.clock.now(),
-      listener: (event) => (event.event === 'refused' ? reject(event.error) : resolve()),
-    });
-    engine.clock.after(JOIN_PATIENCE_MS, resolve);
+/** Makes the candidacy and describes the election. If that fails, no candidacy is left. */
+async function stand(engine: Engine, name: string, terms: Terms): Promise<ElectionInfo> {
+  const { elections, clock } = engine;
+  const heard = Promise.withResolvers<void>();
+  const refused = new AbortController();
+  elections.campaign(name, terms, {
+    kind: 'standing',
+    receivedAt: clock.now(),
+    listener: (event) => {
+      if (event.event === 'refused') refused.abort(event.error);
+      heard.resolve();
+    },
   });
+  const candidacy = elections.candidacies.get(name);
+  clock.after(JOIN_TIMEOUT_MS, heard.resolve);
+  await heard.promise;
+  try {
+    refused.signal.throwIfAborted();
+    const election = await elections.poll(name);
+    refused.signal.throwIfAborted();
+    return election;
+  } catch (error) {
+    if (!candidacy?.persistent) await candidacy?.leave();
+    throw error;
+  }
 }
 
 async function join({ engine, request, response }: Exchange): Promise<void> {
@@ -44,15 +60,21 @@ async function join({ engine, request, response }: Exchange): Promise<void> {
   const earlier = engine.elections.candidacies.get(name);
   // The same PUT again asks for the same candidacy, not for a second.
   const repeated = earlier?.standing && isDeepStrictEqual(earlier.terms, terms);
-  if (!repeated) await stand(engine, name, terms);
-  sendJson(response, 200, await engine.elections.poll(name));
+  if (repeated) engine.elections.persist(name);
+  const election = await (repeated ? engine.elections.poll(name) : stand(engine, name, terms));
+  // The app has no way to hear of a later refusal, so from here on none ends the candidacy.
+  engine.elections.persist(name);
+  sendJson(response, 200, election);
 }
 
 export function sendCheck(response: ServerResponse, election: ElectionInfo): void {
   sendJson(response, election.isLeader ? 200 : 503, election);
 }
 
-/** Apps written for the classic sidecar compare this name with their own to know that they lead. */
+/**
+ * Answers `GET /` with the leader's name. Apps written for the classic leader-elector sidecar
+ * compare it with their own, so this sidecar's name is given only while it really leads.
+ */
 async function classicLeader({ engine, firstElection, response }: Exchange): Promise<void> {
   if (firstElection === undefined) {
     const detail = 'GET / names the leader of the first --election, and this sidecar has none.';

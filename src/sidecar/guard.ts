@@ -6,7 +6,10 @@ export function isLoopback(host: string): boolean {
   return /^(localhost\.?|127(\.\d{1,3}){3}|::1|\[::1\])$/i.test(host);
 }
 
-/** A web page can reach localhost, through a port-forward or by DNS rebinding. It gets no locks. */
+/**
+ * Refuses requests from browsers, because a web page can reach localhost through a port-forward or
+ * by DNS rebinding.
+ */
 export function refuseBrowsers({ origin, host = '' }: IncomingHttpHeaders): void {
   if (origin !== undefined) {
     throw new LockError('forbidden', 'The lock API is not for browsers: send no Origin header.');

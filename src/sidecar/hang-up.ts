@@ -9,9 +9,21 @@ export function cutSocket(socket: Duplex): void {
   socket.destroy();
 }
 
+/** Calls `callback` once, when the response has been sent or its connection has ended. */
+export function onDone(response: ServerResponse, callback: () => void): void {
+  let done = false;
+  const once = (): void => {
+    if (!done) callback();
+    done = true;
+  };
+  response.once('finish', once);
+  onHangUp(response, once);
+}
+
 /** Calls `callback` once if the connection ends before the response does: perhaps at once. */
 export function onHangUp(response: ServerResponse, callback: (how: 'close' | 'cut') => void): void {
-  // The socket, because a pipelined response that waits for its turn is never told.
+  // This listens on the socket, because a pipelined response that is waiting for its turn gets no
+  // `close` event.
   const { socket } = response.req;
   const hungUp = (): void => callback(cutSockets.has(socket) ? 'cut' : 'close');
   if (socket.destroyed) {

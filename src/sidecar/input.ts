@@ -4,7 +4,7 @@ import { type LockError, invalid } from '../protocol/errors.ts';
 import type { DataPatch } from '../protocol/wire.ts';
 import { dataBody, lockName, nothing } from './schemas.ts';
 
-/** `null` has been turned into `undefined`, at any depth. */
+/** The type `T` after `null` has been turned into `undefined`, at any depth. */
 export type Given<T> = T extends readonly (infer Item)[]
   ? Given<Item>[]
   : T extends object
@@ -77,7 +77,10 @@ export function readQuery<T>(request: Request, schema: z.ZodMiniType<T>): T {
   return check(schema, request.query, 'query');
 }
 
-/** An option in the query of a request that changes a lock must not be passed over in silence. */
+/**
+ * Refuses a query string. An option put there by mistake must not be ignored in a request that
+ * changes a lock.
+ */
 export function refuseQuery(request: Request): void {
   if (request.url.includes('?')) readQuery(request, nothing);
 }

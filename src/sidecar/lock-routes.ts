@@ -1,17 +1,24 @@
-import type { Ask } from '../engine/ask.ts';
-import { type RequestEvent, isFinal } from '../engine/request.ts';
+import type * as z from 'zod/mini';
+import type { Ask } from '../engine/requests/ask.ts';
+import {
+  type Caller,
+  type Connection,
+  type RequestEvent,
+  isFinal,
+} from '../engine/requests/request.ts';
 import type { Address } from '../engine/store.ts';
 import { lost } from '../protocol/errors.ts';
-import { onHangUp } from './hang-up.ts';
+import { admissionOf } from './admission.ts';
+import { onDone, onHangUp } from './hang-up.ts';
 import { readBody, readName, readQuery } from './input.ts';
-import { sendJson, sendProblem } from './respond.ts';
+import { sendJson, sendNothing, sendProblem } from './respond.ts';
 import type { Exchange, Route } from './route.ts';
-import { keyQuery, lockBody, setBody } from './schemas.ts';
-import { EventStream, withStream } from './stream.ts';
+import { acquireBody, keyQuery, lockBody, releaseBody, setBody } from './schemas.ts';
+import { EventStream, stateEvent, withStream } from './stream.ts';
 
-function askForLock({ request }: Exchange): Ask {
+function askForLock({ request }: Exchange, body: typeof lockBody | typeof acquireBody): Ask {
   const name = readName(request);
-  const { key, mode, ...terms } = readBody(request, lockBody);
+  const { key, mode, ...terms } = readBody<z.infer<typeof acquireBody>>(request, body);
   return { ...terms, locks: [{ name, key, mode }] };
 }
 
@@ -24,50 +31,83 @@ function addressOf({ request }: Exchange): Address {
   return { name: readName(request), key: readQuery(request, keyQuery).key };
 }
 
-function hold({ engine, response, receivedAt }: Exchange, ask: Ask): void {
-  const connection = withStream(response, (stream) =>
-    engine.request(ask, {
+/** Asks the engine, if there is room. The caller counts until it has had its last event, or goes. */
+function open(exchange: Exchange, ask: Ask, caller: Omit<Caller, 'receivedAt'>): void {
+  const { engine, response, receivedAt } = exchange;
+  const ticket = admissionOf(exchange).request(ask);
+  const listener = (event: RequestEvent): void => {
+    if (event.event === 'granted') ticket.granted(event);
+    caller.listener(event);
+    if (isFinal(event) || caller.kind === 'reply') ticket.leave();
+  };
+  let connection: Connection;
+  try {
+    connection = engine.request(ask, { kind: caller.kind, receivedAt, listener });
+  } catch (error) {
+    ticket.leave();
+    throw error;
+  }
+  onHangUp(response, (how) => {
+    connection[caller.kind === 'stream' ? how : 'close']();
+    ticket.leave();
+  });
+}
+
+function hold(exchange: Exchange, ask: Ask): void {
+  withStream(exchange.response, (stream) =>
+    open(exchange, ask, {
       kind: 'stream',
-      receivedAt,
       listener: (event) => stream.relay(event, isFinal(event)),
     }),
   );
-  onHangUp(response, (how) => connection[how]());
 }
 
-function acquire({ engine, response, receivedAt }: Exchange, ask: Ask): void {
+function acquire(exchange: Exchange, ask: Ask): void {
+  const { response } = exchange;
   const listener = (answer: RequestEvent): void => {
     if (answer.event === 'granted') sendJson(response, 200, { ...answer, event: undefined });
     else if (answer.event === 'refused') sendProblem(response, answer.error);
-    // It ended before it could be told of, as with a ttl of next to nothing.
+    // The hold ended before its grant could be sent, as happens with a very short ttl.
     else if (answer.event === 'lost') sendProblem(response, lost(answer.reason));
   };
-  const connection = engine.request(
-    { waitSeconds: 0, ...ask },
-    { kind: 'reply', receivedAt, listener },
-  );
-  onHangUp(response, () => connection.close());
+  open(exchange, { waitSeconds: 0, ...ask }, { kind: 'reply', listener });
+}
+
+async function release({ engine, request, response }: Exchange): Promise<void> {
+  const name = readName(request);
+  const { owner, key, token } = readBody(request, releaseBody);
+  await engine.releaseDurable({ name, key }, owner, token);
+  sendNothing(response);
+}
+
+async function sendState(exchange: Exchange): Promise<void> {
+  const address = addressOf(exchange);
+  admissionOf(exchange).read(address);
+  sendJson(exchange.response, 200, await exchange.engine.state(address));
 }
 
 async function streamState(exchange: Exchange): Promise<void> {
   const { engine, response } = exchange;
+  const address = addressOf(exchange);
+  onDone(response, admissionOf(exchange).observer());
   let stream: EventStream | undefined;
-  const stop = await engine.observe(addressOf(exchange), (info, stale) => {
+  const stop = await engine.observe(address, (info, stale) => {
     stream ??= new EventStream(response);
-    stream.send({ event: 'state', ...info, stale });
+    stream.send(stateEvent(info, stale));
   });
   onHangUp(response, stop);
 }
 
 export const LOCK_ROUTES: readonly Route[] = [
-  { method: 'post', path: '/v1/locks/:name/hold', handle: (x) => hold(x, askForLock(x)) },
-  { method: 'post', path: '/v1/locks/:name/acquire', handle: (x) => acquire(x, askForLock(x)) },
+  { method: 'post', path: '/v1/locks/:name/hold', handle: (x) => hold(x, askForLock(x, lockBody)) },
+  {
+    method: 'post',
+    path: '/v1/locks/:name/acquire',
+    handle: (x) => acquire(x, askForLock(x, acquireBody)),
+  },
+  { method: 'post', path: '/v1/locks/:name/release', handle: release },
   { method: 'post', path: '/v1/lock-sets/hold', handle: (x) => hold(x, askForSet(x)) },
   { method: 'post', path: '/v1/lock-sets/acquire', handle: (x) => acquire(x, askForSet(x)) },
-  {
-    method: 'get',
-    path: '/v1/locks/:name',
-    handle: async (x) => sendJson(x.response, 200, await x.engine.state(addressOf(x))),
-  },
+  { method: 'get', path: '/v1/locks/:name', handle: sendState },
   { method: 'get', path: '/v1/locks/:name/events', handle: streamState },
 ];

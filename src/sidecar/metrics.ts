@@ -3,7 +3,7 @@ import type { EngineEvent } from '../engine/context.ts';
 import type { Engine } from '../engine/engine.ts';
 import { OTHER_LOCKS, namingIn } from '../telemetry/metrics.ts';
 
-/** The first so many locks that a sidecar uses get series of their own. */
+/** How many locks get series of their own: the first that the sidecar uses. */
 export const LABELLED_LOCKS = 100;
 
 const WAIT_BUCKETS = [0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 15, 60, 300, 1800];
@@ -36,7 +36,8 @@ export function sidecarMetrics(
     if (labelled.has(name)) return name;
     if (labelled.size >= LABELLED_LOCKS) return OTHER_LOCKS;
     labelled.add(name);
-    // Prometheus sees an increase only from a sample that it has, so the rare ones start at 0.
+    // Prometheus sees an increase only from an earlier sample, so the series of rare events start
+    // at 0.
     losses.inc({ lock: name, reason: 'expired' }, 0);
     renewals.inc({ lock: name, result: 'error' }, 0);
     return name;
@@ -76,7 +77,8 @@ export function sidecarMetrics(
   );
 
   return (event) => {
-    if (event.type === 'trouble') return;
+    if (event.type === 'trouble' || event.type === 'peer-request') return;
+    if (event.type === 'shard-granted' || event.type === 'shard-ended') return;
     const lock = labelOf(event.lock);
     switch (event.type) {
       case 'granted':

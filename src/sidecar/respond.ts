@@ -34,5 +34,7 @@ export function sendProblem(response: ServerResponse, error: LockError): void {
     ...error.fields,
   };
   if (status === 503 || status === 429) response.setHeader('retry-after', RETRY_AFTER_SECONDS);
+  // An idle connection takes memory too, which a full sidecar doesn't have.
+  if (status === 429) response.shouldKeepAlive = false;
   sendJson(response, status, problem, 'application/problem+json');
 }

@@ -1,7 +1,7 @@
 import * as z from 'zod/mini';
 import { LIMITS, byteLength } from '../protocol/limits.ts';
-import { LOCK_NAME, explainLockName } from '../protocol/names.ts';
-import { MODES } from '../protocol/wire.ts';
+import { LOCK_NAME, LOCK_NAME_LENGTH, OBJECT_NAME, explainLockName } from '../protocol/names.ts';
+import { BOUND_KINDS, MODES } from '../protocol/wire.ts';
 
 const INT32_MAX = 2 ** 31 - 1;
 
@@ -15,7 +15,10 @@ function expected(what: string): { error: (issue: { input?: unknown }) => string
   };
 }
 
-/** Half of a surrogate pair has no UTF-8 form, so two such keys would share one record. */
+/**
+ * Text of at most `maxBytes`. It must be valid Unicode, because half of a surrogate pair has no
+ * UTF-8 form, and two such keys would share one record.
+ */
 function text(maxBytes: number): z.ZodMiniString<string> {
   return z.string(expected('text, in quotes')).check(
     z.maxLength(maxBytes, { error: `must be at most ${maxBytes} bytes`, abort: true }),
@@ -24,7 +27,7 @@ function text(maxBytes: number): z.ZodMiniString<string> {
   );
 }
 
-/** Many languages write an unset field as `null`. */
+/** An optional field. It may be `null`, which is how many languages write an unset field. */
 function field<T extends z.ZodMiniType>(
   schema: T,
   description: string,
@@ -36,14 +39,19 @@ const seconds = z
   .number(expected('a number of seconds'))
   .check(z.lte(LIMITS.seconds, `must be at most ${LIMITS.seconds} seconds`));
 
-/** An empty one is most often an unset variable, and would make strangers share a hold. */
+/**
+ * A `requestId` or `owner`. An empty one is refused: it most often comes from an unset variable,
+ * and would make unrelated callers share a hold.
+ */
 const label = text(LIMITS.textBytes).check(
   z.minLength(1, 'must not be empty: leave it out instead'),
 );
 
+const BAD_NAME = { error: ({ input }: { input?: unknown }) => explainLockName(String(input)) };
+
 export const lockName = z
   .string(expected('text, in quotes'))
-  .check(z.regex(LOCK_NAME, { error: ({ input }) => explainLockName(String(input)) }));
+  .check(z.maxLength(LOCK_NAME_LENGTH, BAD_NAME), z.regex(LOCK_NAME, BAD_NAME));
 
 const TERMS = {
   waitSeconds: field(
@@ -63,6 +71,10 @@ const TERMS = {
     'Higher first, under order: Priority. The default is 0.',
   ),
   value: field(text(LIMITS.valueBytes), "Shown to observers, such as the leader's address."),
+  minHoldSeconds: field(
+    seconds.check(z.gte(0, 'must not be negative')),
+    'Nobody else is granted until this long after the grant, however soon the hold ends.',
+  ),
 };
 
 const TARGET = {
@@ -75,7 +87,64 @@ const TARGET = {
 
 const AN_OBJECT = expected('a JSON object');
 
-export const lockBody = z.strictObject({ ...TERMS, ...TARGET }, AN_OBJECT);
+const objectName = z
+  .string(expected('text, in quotes'))
+  .check(
+    z.maxLength(253, { error: 'must be at most 253 characters', abort: true }),
+    z.regex(OBJECT_NAME, 'must be the name of an object: lower-case letters, digits, "-" and "."'),
+  );
+
+const boundTo = z.strictObject(
+  {
+    kind: z.enum(BOUND_KINDS, expected('"Node", "Pod" or "Job"')),
+    name: objectName,
+    uid: field(
+      text(64).check(z.minLength(1, 'must not be empty: leave it out instead')),
+      "The object's uid. Without it, the operator fills it in when it first sees the object.",
+    ),
+  },
+  AN_OBJECT,
+);
+
+const NOT_DURABLE = {
+  durable: z.nullish(
+    z.literal(false, {
+      error: () =>
+        'is only for POST /v1/locks/{name}/acquire: a stream ends its hold when it closes, and a ' +
+        "set can't be released as one",
+    }),
+  ),
+};
+
+export const lockBody = z.strictObject({ ...TERMS, ...TARGET, ...NOT_DURABLE }, AN_OBJECT);
+
+export const acquireBody = z.strictObject(
+  {
+    ...TERMS,
+    ...TARGET,
+    durable: field(
+      z.boolean(expected('true or false')),
+      'The hold outlasts this sidecar, and stands until its owner releases it. It needs an owner.',
+    ),
+    boundTo: field(
+      boundTo,
+      'The operator ends a durable hold when this object is gone or has finished.',
+    ),
+  },
+  AN_OBJECT,
+);
+
+export const releaseBody = z.strictObject(
+  {
+    owner: text(LIMITS.textBytes).check(z.minLength(1, 'must not be empty')),
+    key: TARGET.key,
+    token: field(
+      z.string(expected('text, in quotes')).check(z.regex(/^\d{1,128}$/, 'must be all digits')),
+      'Releases the hold only if it has this token.',
+    ),
+  },
+  AN_OBJECT,
+);
 
 export const setBody = z.strictObject(
   {
@@ -86,6 +155,7 @@ export const setBody = z.strictObject(
         z.maxLength(LIMITS.setLocks, `must name at most ${LIMITS.setLocks} locks`),
       ),
     ...TERMS,
+    ...NOT_DURABLE,
     mode: field(z.enum(MODES, expected('"exclusive" or "shared"')), 'For members that name none.'),
   },
   AN_OBJECT,
@@ -94,6 +164,7 @@ export const setBody = z.strictObject(
 export const campaignBody = z.strictObject(
   {
     ...TERMS,
+    ...NOT_DURABLE,
     mode: field(
       z.literal('exclusive', expected('"exclusive" in an election')),
       'A leader is exclusive.',
@@ -102,8 +173,16 @@ export const campaignBody = z.strictObject(
   AN_OBJECT,
 );
 
-/** With no connection there is no wait to limit, and no hold id with which to renew a ttl. */
+/**
+ * The body of a `PUT` candidacy. It has no connection whose wait could be limited, and no hold id
+ * with which to renew a ttl.
+ */
 export const joinBody = z.omit(campaignBody, { waitSeconds: true, ttlSeconds: true });
+
+export const memberBody = z.strictObject(
+  { value: field(text(LIMITS.valueBytes), "Shown to observers, such as the member's address.") },
+  AN_OBJECT,
+);
 
 export const dataBody = z.record(
   z.string(),

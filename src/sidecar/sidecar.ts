@@ -2,18 +2,23 @@ import type { Server } from 'node:http';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Registry } from 'prom-client';
 import { Engine, type EngineOptions } from '../engine/engine.ts';
+import { peerRoute } from '../peers/route.ts';
+import { limitConnections } from '../telemetry/connections.ts';
 import type { Logger } from '../telemetry/logger.ts';
 import { createTelemetryServer } from '../telemetry/server.ts';
-import { createApiServer } from './api.ts';
+import { type ApiOptions, createApiServer } from './api.ts';
 import { watchAppHealth } from './app-health.ts';
 import { publicCheck } from './check.ts';
-import { logEvent } from './event-log.ts';
+import { logEvent, peerSilenceLog } from './event-log.ts';
+import { groupMetrics } from './group-metrics.ts';
 import { sidecarMetrics } from './metrics.ts';
+import { witnessMetrics } from './witness-metrics.ts';
 
-export interface SidecarOptions {
+export interface SidecarOptions extends Pick<ApiOptions, 'moreRoutes'> {
   readonly engine: Omit<EngineOptions, 'onEvent'>;
   readonly elections: readonly string[];
   readonly appHealthUrl: URL | undefined;
+  readonly maxRenewalsPerSecond: number;
   readonly registry: Registry;
   readonly log: Logger;
 }
@@ -27,38 +32,43 @@ export class Sidecar {
   readonly #stop = new AbortController();
 
   constructor(options: SidecarOptions) {
-    const { registry, log, elections } = options;
+    const { registry, log, elections, maxRenewalsPerSecond, moreRoutes } = options;
     const count = sidecarMetrics(registry, () => engine);
+    const countPeers = witnessMetrics(registry, () => engine);
+    const countShards = groupMetrics(registry, () => engine);
+    const logSilence = peerSilenceLog(log, options.engine.clock);
     const engine: Engine = new Engine({
       ...options.engine,
       onEvent: (event) => {
         count(event);
+        countPeers(event);
+        countShards(event);
+        logSilence(event);
         logEvent(log, event, engine.elections.candidacies.has(event.lock));
       },
     });
     if (options.appHealthUrl) engine.setHealthy(false);
     this.#options = options;
     this.#engine = engine;
-    this.api = createApiServer({ engine, firstElection: elections[0], log });
-    this.telemetry = createTelemetryServer(registry, publicCheck(engine));
+    this.api = createApiServer({
+      engine,
+      firstElection: elections[0],
+      moreRoutes,
+      maxRenewalsPerSecond,
+      log,
+    });
+    const routes = peerRoute(
+      { receive: (message) => engine.receive(message), onAuthentic: (socket) => trust(socket) },
+      publicCheck(engine),
+    );
+    this.telemetry = createTelemetryServer(registry, routes);
+    const trust = limitConnections(this.telemetry);
   }
 
   start(): void {
     const { elections, appHealthUrl, log } = this.#options;
     const engine = this.#engine;
-    for (const name of elections) {
-      if (engine.elections.candidacies.has(name)) continue;
-      engine.elections.campaign(
-        name,
-        {},
-        {
-          kind: 'standing',
-          persistent: true,
-          receivedAt: engine.clock.now(),
-          listener: () => undefined,
-        },
-      );
-    }
+    for (const name of elections) engine.elections.stand(name);
     if (!appHealthUrl) return;
     const onChange = (cause: string | undefined): void => {
       if (cause === undefined) log.info('the app is healthy');
@@ -73,7 +83,9 @@ export class Sidecar {
     // A probe that fails because the app is shutting down must not shorten its grace.
     this.#stop.abort();
     await this.#engine.drain(graceMs);
-    // Before the connections, whose closing would otherwise count as the app's own release.
+    // The engine closes before the connections, whose closing would otherwise count as the app's
+    // own release. It must also close before the metrics port is freed, because the next sidecar to
+    // get that port assumes that this one's holds have ended.
     this.#engine.close();
     await nextTurn();
     for (const server of [this.api, this.telemetry]) server.close().closeAllConnections();

@@ -1,26 +1,65 @@
 import type { ServerResponse } from 'node:http';
-import type { RequestEvent } from '../engine/request.ts';
+import type { MemberEvent } from '../engine/requests/groups.ts';
+import type { RequestEvent } from '../engine/requests/request.ts';
+import type { GroupInfo, GroupStateEvent, GroupStreamEvent } from '../protocol/groups.ts';
+import type { KeyStreamEvent } from '../protocol/keys.ts';
 import { PING_INTERVAL_MS } from '../protocol/limits.ts';
-import type { HoldStreamEvent, StateStreamEvent } from '../protocol/wire.ts';
+import type { HoldStreamEvent, LockInfo, StateStreamEvent } from '../protocol/wire.ts';
 import { cutSocket, onHangUp } from './hang-up.ts';
 import { sendProblem } from './respond.ts';
 
 /** A reader that is this far behind, beyond what the kernel holds, is cut off. */
 const MAX_BACKLOG_BYTES = 256 * 1024;
 
-type StreamEvent = HoldStreamEvent | StateStreamEvent;
+type StreamEvent =
+  KeyStreamEvent | HoldStreamEvent | StateStreamEvent | GroupStreamEvent | GroupStateEvent;
 
-/** `validForMs` is what is left when the event is written. */
+type StateEvent = Extract<StreamEvent, { event: 'state' }>;
+
+const stateEvents = new WeakMap<LockInfo | GroupInfo, StateEvent>();
+const stateLines = new WeakMap<StateEvent, Buffer>();
+
+/** Gives all of a lock's observers the same event, so that it is encoded and kept only once. */
+export function stateEvent(info: LockInfo | GroupInfo, stale: boolean): StateEvent {
+  let event = stateEvents.get(info);
+  if (event?.stale !== stale) stateEvents.set(info, (event = { event: 'state', ...info, stale }));
+  return event;
+}
+
+/** JSON allows the separators of Unicode in a string, but some readers end a line at them. */
+function jsonLine(event: StreamEvent): string {
+  const escape = (separator: string): string =>
+    `\\u${separator.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return `${JSON.stringify(event).replaceAll(/[\u0085\u2028\u2029]/g, escape)}\n`;
+}
+
+function lineOf(event: StreamEvent): string | Buffer {
+  if (event.event !== 'state') return jsonLine(event);
+  let line = stateLines.get(event);
+  if (!line) stateLines.set(event, (line = Buffer.from(jsonLine(event))));
+  return line;
+}
+
+/**
+ * Takes the time that a renewal was withheld off its `validForMs`, which counts from when the event
+ * is written.
+ */
 function aged(event: StreamEvent, byMs: number): StreamEvent {
   if (event.event !== 'renewed') return event;
   return { ...event, validForMs: Math.max(0, Math.floor(event.validForMs - byMs)) };
 }
 
-/** One JSON object a line. The status line waits for the first, so that an error can replace it. */
+/**
+ * Writes events to a response, one JSON object a line. The status line is sent only with the first
+ * event, so that until then an error response can replace the stream.
+ */
 export class EventStream {
   readonly #response: ServerResponse;
   readonly #ping: NodeJS.Timeout;
-  /** The newest of the events that a later one makes needless, kept back from a slow reader. */
+  /**
+   * The newest `renewed` or `state` event, kept back while the reader is slow. A later one replaces
+   * it.
+   */
   #withheld: StreamEvent | undefined;
   #withheldAt = 0;
 
@@ -44,7 +83,7 @@ export class EventStream {
   }
 
   /** Passes on an event of the engine's, and ends the stream if it is the `last`. */
-  relay(event: RequestEvent, last: boolean): void {
+  relay(event: RequestEvent | MemberEvent, last: boolean): void {
     if (event.event !== 'refused') {
       this.send(event);
     } else if (!this.#response.headersSent) {
@@ -90,7 +129,7 @@ export class EventStream {
         'cache-control': 'no-store',
       });
     }
-    response.write(`${JSON.stringify(event)}\n`);
+    response.write(lineOf(event));
     this.#ping.refresh();
     if (response.writableLength > MAX_BACKLOG_BYTES) cutSocket(response.req.socket);
   }

@@ -1,16 +1,17 @@
+import { backoffMs } from '../backoff.ts';
 import { type Driver, type Listener, within } from './driver.ts';
 
-/** A silent connection is tested this often, and an unused one closed. */
+/** How often the connection is pinged, or closed if it has no subscribers left. */
 const PING_MS = 5000;
 const TIMEOUT_MS = 5000;
-const RECONNECT_MS = { first: 50, max: 5000 } as const;
+const RECONNECT = { firstMs: 50, maxMs: 5000 };
 
-/** Told each message, and "" whenever some may have been missed. */
+/** Called with each message, and with "" whenever messages may have been missed. */
 type Subscriber = (message: string) => void;
 
-interface Line {
+interface Connection {
   readonly listener: Listener;
-  /** Its calls, one after another. */
+  /** Settles after the last call that was queued. The listener takes one call at a time. */
   queue: Promise<unknown>;
 }
 
@@ -19,33 +20,33 @@ export class Channels {
   readonly #driver: Driver;
   readonly #onTrouble: (error: unknown) => void;
   readonly #subscribers = new Map<string, Set<Subscriber>>();
-  #line: Line | undefined;
-  /** The next ping while there is a line, and else the next attempt to make one. */
+  #connection: Connection | undefined;
+  /** Times the next ping while there is a connection, and otherwise the next attempt to connect. */
   #timer: NodeJS.Timeout | undefined;
-  #reconnectMs: number = RECONNECT_MS.first;
+  #failures = 0;
 
   constructor(driver: Driver, onTrouble: (error: unknown) => void) {
     this.#driver = driver;
     this.#onTrouble = onTrouble;
   }
 
-  /** Returns how to unsubscribe. */
+  /** Returns a function that unsubscribes. */
   subscribe(channel: string, subscriber: Subscriber): () => void {
     const subscribers = this.#subscribers.get(channel) ?? new Set();
     this.#subscribers.set(channel, subscribers.add(subscriber));
-    if (this.#line) this.#listen(this.#line, channel);
+    if (this.#connection) this.#listen(this.#connection, channel);
     else if (!this.#timer) this.#connect();
     return () => {
       if (!subscribers.delete(subscriber) || subscribers.size > 0) return;
       this.#subscribers.delete(channel);
-      const line = this.#line;
-      if (line) this.#send(line, () => line.listener.unsubscribe(channel));
+      const connection = this.#connection;
+      if (connection) this.#send(connection, () => connection.listener.unsubscribe(channel));
     };
   }
 
   close(): void {
     this.#subscribers.clear();
-    this.#hangUp();
+    this.#disconnect();
   }
 
   #connect(): void {
@@ -53,30 +54,30 @@ export class Channels {
     if (this.#subscribers.size === 0) return;
     const listener = this.#driver.listener({
       onMessage: (channel, message) => this.#tell(channel, message),
-      onError: (error) => this.#fail(line, error),
+      onError: (error) => this.#fail(connection, error),
     });
-    const line: Line = { listener, queue: Promise.resolve() };
-    this.#line = line;
-    this.#send(line, () => listener.connect());
-    for (const channel of this.#subscribers.keys()) this.#listen(line, channel);
-    this.#timer = setInterval(() => this.#ping(line), PING_MS).unref();
+    const connection: Connection = { listener, queue: Promise.resolve() };
+    this.#connection = connection;
+    this.#send(connection, () => listener.connect());
+    for (const channel of this.#subscribers.keys()) this.#listen(connection, channel);
+    this.#timer = setInterval(() => this.#ping(connection), PING_MS).unref();
   }
 
-  #listen(line: Line, channel: string): void {
-    this.#send(line, async () => {
-      await line.listener.subscribe(channel);
+  #listen(connection: Connection, channel: string): void {
+    this.#send(connection, async () => {
+      await connection.listener.subscribe(channel);
       this.#tell(channel, '');
     });
   }
 
-  #ping(line: Line): void {
+  #ping(connection: Connection): void {
     if (this.#subscribers.size === 0) {
-      this.#hangUp();
+      this.#disconnect();
       return;
     }
-    this.#send(line, async () => {
-      await line.listener.ping();
-      this.#reconnectMs = RECONNECT_MS.first;
+    this.#send(connection, async () => {
+      await connection.listener.ping();
+      this.#failures = 0;
     });
   }
 
@@ -84,26 +85,25 @@ export class Channels {
     for (const subscriber of this.#subscribers.get(channel) ?? []) subscriber(message);
   }
 
-  #send(line: Line, call: () => Promise<unknown>): void {
-    line.queue = line.queue
-      .then(() => line === this.#line && within(TIMEOUT_MS, call()))
-      .catch((error: unknown) => this.#fail(line, error));
+  #send(connection: Connection, call: () => Promise<unknown>): void {
+    connection.queue = connection.queue
+      .then(() => connection === this.#connection && within(TIMEOUT_MS, call()))
+      .catch((error: unknown) => this.#fail(connection, error));
   }
 
-  #fail(line: Line, error: unknown): void {
-    if (line !== this.#line) return;
-    this.#hangUp();
+  #fail(connection: Connection, error: unknown): void {
+    if (connection !== this.#connection) return;
+    this.#disconnect();
     this.#onTrouble(error);
-    const delayMs = this.#reconnectMs * (1 - Math.random() / 2);
-    this.#reconnectMs = Math.min(2 * this.#reconnectMs, RECONNECT_MS.max);
+    const delayMs = backoffMs(RECONNECT, ++this.#failures, Math.random());
     this.#timer = setTimeout(() => this.#connect(), delayMs).unref();
   }
 
-  #hangUp(): void {
-    const line = this.#line;
+  #disconnect(): void {
+    const connection = this.#connection;
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    this.#line = undefined;
-    line?.listener.close();
+    this.#connection = undefined;
+    connection?.listener.close();
   }
 }

@@ -1,22 +1,32 @@
-import { addressId } from '../engine/ask.ts';
-import type { Address, Copy, Present, Store, Watch, WriteOutcome } from '../engine/store.ts';
+import type { ListingStore } from '../engine/directory.ts';
+import { addressId } from '../engine/store.ts';
+import type { Address, Annotation, Copy, Present, Watch, WriteOutcome } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../lock/document.ts';
-import { isIdle } from '../lock/record.ts';
+import type { StoreTime } from '../lock/expiry.ts';
+import { isCollectable } from '../lock/upkeep.ts';
+import { MemoryDirectory } from './memory-directory.ts';
 
-/** Idle records are dropped whenever there are this many more than after the last time. */
+/** Idle records are dropped each time that the store has grown by this many. */
 const COLLECT_EVERY = 10_000;
 
 /** Records in this process's memory, for developing an app without a cluster. */
-export class MemoryStore implements Store {
+export class MemoryStore implements ListingStore {
+  readonly directory = new MemoryDirectory();
   readonly #records = new Map<string, Present>();
   readonly #watchers = new Map<string, Set<(copy: Copy) => void>>();
   #version: bigint;
   #collectAt = COLLECT_EVERY;
 
-  /** Versions start above `floor`. One that follows the time keeps tokens rising over a restart. */
+  /**
+   * Versions start above `floor`. A floor taken from the time keeps tokens rising over a restart.
+   */
   constructor(floor = 0n) {
     this.#version = floor;
+  }
+
+  time(): StoreTime {
+    return { earliestMs: Date.now(), latestMs: Date.now() };
   }
 
   read(address: Address): Promise<Copy> {
@@ -28,7 +38,7 @@ export class MemoryStore implements Store {
     const current = this.#records.get(id);
     if (current) return Promise.resolve({ kind: 'conflict', current });
     if (this.#records.size >= this.#collectAt) this.collect();
-    return Promise.resolve(this.#put(id, String(this.#version + 1n), EMPTY_DOCUMENT));
+    return Promise.resolve(this.#put(address, String(this.#version + 1n), EMPTY_DOCUMENT));
   }
 
   write(address: Address, base: Present, document: LockDocument): Promise<WriteOutcome> {
@@ -36,8 +46,18 @@ export class MemoryStore implements Store {
     const current = this.#current(id);
     const matches = current.kind === 'present' && current.version === base.version;
     return Promise.resolve(
-      matches ? this.#put(id, base.uid, document) : { kind: 'conflict', current },
+      matches ? this.#put(address, base.uid, document) : { kind: 'conflict', current },
     );
+  }
+
+  annotate(address: Address, base: Present, { name, text }: Annotation): Promise<WriteOutcome> {
+    const id = addressId(address);
+    const current = this.#current(id);
+    if (current.kind === 'absent' || current.uid !== base.uid) {
+      return Promise.resolve({ kind: 'conflict', current });
+    }
+    const annotations = { ...current.document.annotations, [name]: text };
+    return Promise.resolve(this.#put(address, base.uid, { ...current.document, annotations }));
   }
 
   watch(address: Address, onCopy: (copy: Copy) => void): Watch {
@@ -62,7 +82,7 @@ export class MemoryStore implements Store {
     for (const [id, copy] of this.#records) {
       if (this.#watchers.has(id)) continue;
       const decoded = decode(copy);
-      if (decoded.kind === 'record' && !decoded.record.declared && isIdle(decoded.record)) {
+      if (decoded.kind === 'record' && isCollectable(decoded.record, copy.version)) {
         this.#records.delete(id);
       }
     }
@@ -74,7 +94,8 @@ export class MemoryStore implements Store {
     return this.#records.get(id) ?? { kind: 'absent', version: this.#version };
   }
 
-  #put(id: string, uid: string, document: LockDocument): Present {
+  #put(address: Address, uid: string, document: LockDocument): Present {
+    const id = addressId(address);
     this.#version += 1n;
     const copy: Present = {
       kind: 'present',
@@ -84,6 +105,7 @@ export class MemoryStore implements Store {
       document,
     };
     this.#records.set(id, copy);
+    if (address.key !== undefined) this.directory.update(address.name, address.key, copy);
     for (const watcher of this.#watchers.get(id) ?? []) watcher(copy);
     return copy;
   }

@@ -1,5 +1,5 @@
-import type { OutsideStore } from '../engine/outside-store.ts';
-import { bindingOf, keySpaceOf, missingStore, pinOn } from '../engine/pin.ts';
+import type { OutsideStore } from '../engine/keys/outside-store.ts';
+import { bindingOf, keySpaceOf, missingStore, pinOn } from '../engine/keys/pin.ts';
 import type { Copy, Store } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { LockError, invalid } from '../protocol/errors.ts';
@@ -11,11 +11,11 @@ import type { StoreUrl } from './url.ts';
 /** A client library is loaded only for a store that needs it. */
 async function driverFor(url: StoreUrl): Promise<Driver> {
   return url.kind === 'redis'
-    ? new (await import('./redis.ts')).RedisDriver(url)
-    : new (await import('./postgres.ts')).PostgresDriver(url);
+    ? new (await import('./redis/driver.ts')).RedisDriver(url)
+    : new (await import('./postgres/driver.ts')).PostgresDriver(url);
 }
 
-/** By name. None connects before it is used. */
+/** Opens the stores, and returns them by name. None connects before it is used. */
 export async function openStores(
   urls: readonly StoreUrl[],
   namespace: string,
@@ -28,11 +28,10 @@ export async function openStores(
   return stores;
 }
 
-export function closeStores(stores: ReadonlyMap<string, ServerStore>): void {
-  for (const store of stores.values()) store.close();
-}
-
-/** Where the keys of the lock `name` are, by `lock`, its record. For changes that grant nothing. */
+/**
+ * Returns the store that has the keys of the lock `name`, according to its record `lock`. It
+ * neither pins nor activates a store, so use it only for changes that grant nothing.
+ */
 export function keyStoreOf(
   name: string,
   lock: Copy,

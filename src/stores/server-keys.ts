@@ -1,31 +1,43 @@
 import { hash } from 'node:crypto';
-import type { KeyOptions } from '../engine/outside-store.ts';
+import { backoffMs } from '../backoff.ts';
+import type { KeyDirectory, ListingStore, ScanOutcome, ScanRequest } from '../engine/directory.ts';
+import type { KeyOptions } from '../engine/keys/outside-store.ts';
 import type {
   Address,
+  Annotation,
   CallOptions,
   Copy,
   Failure,
   Present,
-  Store,
   Watch,
   WriteOutcome,
 } from '../engine/store.ts';
+import { decode } from '../lock/codec.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../lock/document.ts';
 import { isObject } from '../lock/shape.ts';
 import { ANNOTATION } from '../protocol/names.ts';
 import type { Channels } from './channels.ts';
-import { type Driver, type Guard, type KeyCall, WATCH_LEASE_MS } from './driver.ts';
+import {
+  type AnnotateReply,
+  type Driver,
+  type Guard,
+  type KeyCall,
+  WATCH_LEASE_MS,
+} from './driver.ts';
+import { hashOfKey, keyInUse } from './stored-key.ts';
 
 /**
- * How long a record without data outlives its last write, on top of two lease durations. Expiry
- * only cleans up: it goes by the server's wall clock, so it stays far from any window.
+ * How long the server keeps a record without data after its last write, on top of two lease
+ * durations. Expiry is only for cleaning up. It goes by the server's wall clock, so it must come
+ * long after any window has ended. A record with waiters counts as held, and because waiters don't
+ * write, their watches put off its expiry.
  */
 const KEEP_MS = { free: 30_000, held: 3_600_000 } as const;
 
 /** A watch reads this often, in case it has missed a message. */
 const REREAD_MS = WATCH_LEASE_MS / 3;
 
-const RETRY_MS = { first: 100, max: 3000 } as const;
+const RETRY = { firstMs: 200, maxMs: 3000 };
 const WATCH_TIMEOUT_MS = 5000;
 const EMPTY_TEXT = JSON.stringify(EMPTY_DOCUMENT);
 
@@ -38,13 +50,18 @@ export interface ServerKeysParts extends KeyOptions {
 
 type Change = Pick<KeyCall, 'version' | 'document' | 'keepMs'>;
 
+type Outcome = Present | Failure | { kind: 'conflict'; current: Copy };
+
 const NO_CHANGE: Change = { version: '0', document: '', keepMs: 0 };
 
 function present(version: string, uid: string, document: LockDocument): Present {
   return { kind: 'present', version: BigInt(version), uid, deleting: false, document };
 }
 
-/** Text that is no document is shown as an unreadable state, which the engine never overwrites. */
+/**
+ * Parses a stored document. Invalid text becomes a document with an unreadable state, which the
+ * engine never overwrites.
+ */
 function parseDocument(text: string): LockDocument {
   try {
     const parsed: unknown = JSON.parse(text);
@@ -52,24 +69,37 @@ function parseDocument(text: string): LockDocument {
       return parsed as unknown as LockDocument;
     }
   } catch {
-    // The same as JSON of another shape.
+    // Invalid JSON is treated like JSON of the wrong shape.
   }
   return { annotations: { [ANNOTATION.state]: 'unreadable' }, spec: {} };
 }
 
+function hasWaiters(document: LockDocument): boolean {
+  // This spares most releases a parse. It can't match inside a string, where quotes are escaped.
+  if (document.annotations[ANNOTATION.state]?.includes('"waiters":[]')) return false;
+  const decoded = decode({ document, deleting: false });
+  return decoded.kind === 'record' && decoded.record.state.waiters.length > 0;
+}
+
 /** The keys of one lock on a server, under one pin. */
-export class ServerKeys implements Store {
+export class ServerKeys implements ListingStore {
+  readonly directory: KeyDirectory = {
+    scan: (_lock, request, { timeoutMs }) => this.#scan(request, timeoutMs),
+  };
   readonly #parts: ServerKeysParts;
   readonly #channelPrefix: string;
+  /** A driver passes the same address to every call, so its key is hashed once. */
+  readonly #hashes = new WeakMap<Address, string>();
 
   constructor(parts: ServerKeysParts) {
     this.#parts = parts;
-    // Under its own pin only. With the key's part it fits PostgreSQL's 63 characters.
+    // The prefix depends on the guard, so a watch hears only of changes under its own pin. With the
+    // key's part, a channel's name still fits PostgreSQL's limit of 63 characters.
     this.#channelPrefix = `leasehold:${hash('sha256', JSON.stringify(parts.guard)).slice(0, 20)}:`;
   }
 
   read(address: Address, { timeoutMs }: CallOptions): Promise<Copy | Failure> {
-    return this.#read('read', address, timeoutMs);
+    return this.#read('read', address, 0, timeoutMs);
   }
 
   create(address: Address, { timeoutMs }: CallOptions): Promise<WriteOutcome> {
@@ -91,29 +121,48 @@ export class ServerKeys implements Store {
     return this.#call('write', address, change, document, timeoutMs);
   }
 
+  annotate(
+    address: Address,
+    { uid }: Present,
+    { name, text }: Annotation,
+    { timeoutMs }: CallOptions,
+  ): Promise<WriteOutcome> {
+    const { driver, guard } = this.#parts;
+    const entry = { label: `${JSON.stringify(name)}:`, value: JSON.stringify(text) };
+    const call = { guard, uid, ...this.#locate(address), ...entry };
+    return this.#outcomeOf(driver.annotate(call, timeoutMs), EMPTY_DOCUMENT);
+  }
+
   watch(address: Address, onCopy: (copy: Copy) => void): Watch {
     let timer: NodeJS.Timeout | undefined;
-    let retryMs: number = RETRY_MS.first;
+    let failures = 0;
     let closed = false;
+    let latest = EMPTY_DOCUMENT;
+    const report = (copy: Copy): void => {
+      latest = copy.kind === 'present' ? copy.document : EMPTY_DOCUMENT;
+      onCopy(copy);
+    };
     const readIn = (delayMs: number): void => {
       clearTimeout(timer);
       timer = setTimeout(() => void read(), delayMs).unref();
     };
     const read = async (): Promise<void> => {
-      const copy = await this.#read('watch', address, WATCH_TIMEOUT_MS);
+      const keepMs = hasWaiters(latest) ? this.#keepMs(latest) : 0;
+      const copy = await this.#read('watch', address, keepMs, WATCH_TIMEOUT_MS);
       if (closed) return;
       const failed = copy.kind === 'failed';
-      retryMs = failed ? Math.min(2 * retryMs, RETRY_MS.max) : RETRY_MS.first;
-      readIn((failed ? retryMs : REREAD_MS) * (1 - Math.random() / 4));
-      if (!failed) onCopy(copy);
+      const jitter = Math.random() / 2;
+      failures = failed ? failures + 1 : 0;
+      readIn(failed ? backoffMs(RETRY, failures, jitter) : REREAD_MS * (1 - jitter / 2));
+      if (!failed) report(copy);
     };
     const unsubscribe = this.#parts.channels.subscribe(this.#locate(address).channel, (message) => {
       const [, version, uid, text] = /^(\d+) (\d+) (.*)$/s.exec(message) ?? [];
-      if (version && uid && text) onCopy(present(version, uid, parseDocument(text)));
+      if (version && uid && text) report(present(version, uid, parseDocument(text)));
       else void read();
     });
-    // The subscription brings the first read. Should it be slow, this one comes first.
-    readIn(RETRY_MS.max);
+    // The first read happens once the subscription stands, or at this timer if that is slow.
+    readIn(RETRY.maxMs);
     return {
       close: () => {
         closed = true;
@@ -123,39 +172,70 @@ export class ServerKeys implements Store {
     };
   }
 
-  #keepMs({ annotations, spec }: LockDocument): number {
+  async #scan(request: ScanRequest, timeoutMs: number): Promise<ScanOutcome> {
+    const { driver, guard, failure } = this.#parts;
+    try {
+      const reply = await driver.scan({ guard, ...request }, timeoutMs);
+      if (reply.kind === 'unbound') return this.#unbound();
+      if (reply.kind === 'bad-cursor') return reply;
+      const keys = reply.records.flatMap(
+        ([keyHash, text]) =>
+          keyInUse(keyHash, { document: parseDocument(text), deleting: false }) ?? [],
+      );
+      return { kind: 'scanned', keys, next: reply.next };
+    } catch (error) {
+      return failure(error);
+    }
+  }
+
+  #unbound(): Failure {
+    this.#parts.onUnbound();
+    return this.#parts.failure('it was restarted, emptied or replaced');
+  }
+
+  #keepMs(document: LockDocument): number {
+    const { annotations, spec } = document;
     if (annotations[ANNOTATION.data] !== undefined) return 0;
     const durationsMs = 2000 * (spec.leaseDurationSeconds ?? 0);
-    if (!spec.holderIdentity) return durationsMs + KEEP_MS.free;
+    if (!spec.holderIdentity && !hasWaiters(document)) return durationsMs + KEEP_MS.free;
     return durationsMs + KEEP_MS.held + Math.ceil(this.#parts.lockDelayMs());
   }
 
   #locate(address: Address): Pick<KeyCall, 'key' | 'channel'> {
-    const key = hash('sha256', address.key ?? '');
+    const key = this.#hashes.get(address) ?? hashOfKey(address.key ?? '');
+    this.#hashes.set(address, key);
     return { key, channel: this.#channelPrefix + key.slice(0, 32) };
   }
 
-  async #read(verb: 'read' | 'watch', at: Address, timeoutMs: number): Promise<Copy | Failure> {
-    const outcome = await this.#call(verb, at, NO_CHANGE, EMPTY_DOCUMENT, timeoutMs);
+  async #read(
+    verb: 'read' | 'watch',
+    at: Address,
+    keepMs: number,
+    timeoutMs: number,
+  ): Promise<Copy | Failure> {
+    const outcome = await this.#call(verb, at, { ...NO_CHANGE, keepMs }, EMPTY_DOCUMENT, timeoutMs);
     return outcome.kind === 'conflict' ? outcome.current : outcome;
   }
 
-  async #call(
+  #call(
     verb: KeyCall['verb'],
     address: Address,
     change: Change,
     written: LockDocument,
     timeoutMs: number,
-  ): Promise<Present | Failure | { kind: 'conflict'; current: Copy }> {
-    const { driver, guard, failure, onUnbound } = this.#parts;
+  ): Promise<Outcome> {
+    const { driver, guard } = this.#parts;
+    const call = { verb, guard, ...this.#locate(address), ...change };
+    return this.#outcomeOf(driver.call(call, timeoutMs), written);
+  }
+
+  /** `written` is the document that was sent, which the server doesn't send back. */
+  async #outcomeOf(replying: Promise<AnnotateReply>, written: LockDocument): Promise<Outcome> {
     try {
-      const call = { verb, guard, ...this.#locate(address), ...change };
-      const reply = await driver.call(call, timeoutMs);
+      const reply = await replying;
+      if (reply[0] === 'annotated') return present(reply[1], reply[2], parseDocument(reply[3]));
       if (reply[0] === 'written') return present(reply[1], reply[2], written);
-      if (reply[0] === 'unbound') {
-        onUnbound();
-        return failure('it was restarted, emptied or replaced');
-      }
+      if (reply[0] === 'unbound') return this.#unbound();
       const [, version, uid, text] = reply;
       const current: Copy =
         uid === null || text === null
@@ -163,7 +243,7 @@ export class ServerKeys implements Store {
           : present(version, uid, parseDocument(text));
       return { kind: 'conflict', current };
     } catch (error) {
-      return failure(error);
+      return this.#parts.failure(error);
     }
   }
 }

@@ -5,17 +5,17 @@ import type {
   KeyOptions,
   KeySpace,
   OutsideStore,
-} from '../engine/outside-store.ts';
+} from '../engine/keys/outside-store.ts';
 import type { CallOptions, Failure, Store } from '../engine/store.ts';
 import { Channels } from './channels.ts';
-import { type Driver, type Finding, type Guard, NewerFormat, type SpaceRow } from './driver.ts';
+import { type Driver, type Finding, type Guard, type SpaceRow, Unsupported } from './driver.ts';
 import { ServerKeys } from './server-keys.ts';
 import { type StoreUrl, locationOf } from './url.ts';
 
 const CHECK_TIMEOUT_MS = 5000;
 
 export interface ServerStoreOptions {
-  /** Told why changes go unheard for now, for the log. */
+  /** Called, for the log, with the reason why a store's subscriptions have failed. */
   readonly onTrouble?: (store: string, detail: string) => void;
 }
 
@@ -24,7 +24,7 @@ function identityOf({ id, run, pin, pinRun }: SpaceRow): Identity {
 }
 
 function messageOf(error: unknown): string {
-  // What Node gives for a host with several addresses. It has no message of its own.
+  // Node gives an AggregateError, with no message of its own, for a host with several addresses.
   if (error instanceof AggregateError) return messageOf(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
 }
@@ -47,6 +47,11 @@ export class ServerStore implements OutsideStore {
     this.#channels = new Channels(driver, (error) =>
       options.onTrouble?.(url.name, this.#failure(error).detail),
     );
+  }
+
+  /** The same server for another namespace's locks. It shares this store's connections for calls. */
+  inNamespace(namespace: string): ServerStore {
+    return new ServerStore(this.#url, this.#driver, namespace, {});
   }
 
   identify(space: KeySpace, { timeoutMs }: CallOptions): Promise<Identity | Failure> {
@@ -105,7 +110,7 @@ export class ServerStore implements OutsideStore {
     // Redis quotes the start of a command that it doesn't know, and that may be AUTH.
     const message = messageOf(error).replace(/,? with args beginning with.*/s, '');
     const cause = (password ? message.replaceAll(password, '***') : message).replace(/\.$/, '');
-    const refused = error instanceof NewerFormat || this.#driver.isRefusal(error);
+    const refused = error instanceof Unsupported || this.#driver.isRefusal(error);
     return {
       kind: 'failed',
       code: refused ? 'rejected' : 'unavailable',

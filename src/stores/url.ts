@@ -1,9 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
-import type { ConnectionOptions } from 'node:tls';
+import { type ConnectionOptions, createSecureContext } from 'node:tls';
+import { hostOf } from '../kube/address.ts';
+import { machineAuthorities } from '../kube/trust.ts';
 
-/** Its message continues "The URL ...", and quotes nothing that could be a password. */
+/** An error whose message continues "The URL ...". It quotes nothing that could be a password. */
 export class InvalidStoreUrl extends Error {}
+
+const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
+
+export type SslMode = (typeof SSL_MODES)[number];
 
 export interface StoreUrl {
   readonly name: string;
@@ -13,6 +19,8 @@ export interface StoreUrl {
   readonly database: string;
   readonly user: string | undefined;
   readonly password: string | undefined;
+  readonly sslMode: SslMode;
+  /** The TLS options. They are undefined when `sslMode` is `disable`. */
   readonly tls: ConnectionOptions | undefined;
   /** PostgreSQL: the most connections for calls. */
   readonly poolSize: number;
@@ -34,7 +42,10 @@ const SCHEMES = new Map<string, StoreUrl['kind']>([
   ['postgresql:', 'postgres'],
 ]);
 
-/** Every pod has a pool, and PostgreSQL allows 100 connections by default. */
+/**
+ * The default is small, because every pod has a pool and PostgreSQL allows only 100 connections by
+ * default.
+ */
 const POOL_SIZE = { default: 8, max: 64 } as const;
 
 const ENCODE = 'Percent-encode any of / ? # @ % and white space in the password.';
@@ -47,10 +58,15 @@ function decoded(text: string): string | undefined {
   }
 }
 
+/** As in libpq, the last of a repeated parameter counts. */
+function last(query: URLSearchParams, parameter: string): string | undefined {
+  return query.getAll(parameter).at(-1);
+}
+
 /** An injected sidecar mounts no files, so PEM may also stand in the URL, as `base64:...`. */
 function pem(query: URLSearchParams, parameter: string): Buffer | undefined {
-  const value = query.get(parameter);
-  if (!value || value === 'system') return undefined;
+  const value = last(query, parameter);
+  if (!value) return undefined;
   let bytes: Buffer;
   try {
     bytes = value.startsWith('base64:')
@@ -64,27 +80,58 @@ function pem(query: URLSearchParams, parameter: string): Buffer | undefined {
   return bytes;
 }
 
-/** The modes mean what they do to libpq. */
-function tlsOf(url: URL, host: string): ConnectionOptions | undefined {
-  const query = url.searchParams;
+/**
+ * Without `sslmode`, libpq takes `prefer` even when it is given a certificate. Here a URL that names
+ * one is verified in full, so that it never falls back to plain text.
+ */
+function sslModeOf({ protocol, searchParams: query }: URL): SslMode {
   const asked = TLS_PARAMETERS.some((parameter) => query.has(parameter));
-  const mode = query.get('sslmode') ?? (asked || url.protocol === 'rediss:' ? 'verify-full' : '');
-  if (url.protocol === 'redis:' && asked) {
-    throw new InvalidStoreUrl('has TLS parameters, so it must start with rediss://.');
+  if (protocol === 'redis:') {
+    if (asked) throw new InvalidStoreUrl('has TLS parameters, so it must start with rediss://.');
+    return 'disable';
   }
-  if (mode === '' || mode === 'disable') {
-    if (url.protocol === 'rediss:')
-      throw new InvalidStoreUrl('must be redis:// to go without TLS.');
-    return undefined;
+  const isRedis = protocol === 'rediss:';
+  const text = last(query, 'sslmode') ?? (asked || isRedis ? 'verify-full' : 'prefer');
+  if (isRedis && text === 'disable')
+    throw new InvalidStoreUrl('must be redis:// to go without TLS.');
+  const modes = SSL_MODES.slice(isRedis ? SSL_MODES.indexOf('require') : 0);
+  const mode = modes.find((known) => known === text);
+  if (!mode) throw new InvalidStoreUrl(`must have one of ${modes.join(', ')} as sslmode.`);
+
+  // Anybody can get a publicly signed certificate, so it proves nothing unless its name is checked.
+  const root = last(query, 'sslrootcert');
+  if (root === 'system' && mode !== 'verify-full') {
+    throw new InvalidStoreUrl('has sslrootcert=system, so it must have sslmode=verify-full.');
   }
-  if (!['require', 'verify-ca', 'verify-full'].includes(mode)) {
-    throw new InvalidStoreUrl('must have disable, require, verify-ca or verify-full as sslmode.');
+  if (!root && mode === 'verify-ca') {
+    throw new InvalidStoreUrl(
+      'has sslmode=verify-ca, so it needs sslrootcert. Or use verify-full.',
+    );
   }
+  return mode;
+}
+
+/**
+ * The TLS options for `sslrootcert=system`. Node's bundled authorities are trusted too, because a
+ * slim image has no others. There are many, so they are parsed once into a context.
+ */
+function trustingSystem(pair: Pick<ConnectionOptions, 'cert' | 'key'>): ConnectionOptions {
+  try {
+    return { secureContext: createSecureContext({ ...pair, ca: machineAuthorities() }) };
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    throw new InvalidStoreUrl(`has an sslcert or sslkey that can't be used (${code}).`);
+  }
+}
+
+/** As in libpq, every mode checks the server's certificate against a root that is given. */
+function tlsOf(query: URLSearchParams, mode: SslMode, host: string): ConnectionOptions | undefined {
+  if (mode === 'disable') return undefined;
+  const root = last(query, 'sslrootcert');
+  const pair = { cert: pem(query, 'sslcert'), key: pem(query, 'sslkey') };
   return {
-    ca: pem(query, 'sslrootcert'),
-    cert: pem(query, 'sslcert'),
-    key: pem(query, 'sslkey'),
-    rejectUnauthorized: mode !== 'require' || query.has('sslrootcert'),
+    ...(root === 'system' ? trustingSystem(pair) : { ...pair, ca: pem(query, 'sslrootcert') }),
+    rejectUnauthorized: mode === 'verify-full' || Boolean(root),
     ...(isIP(host) === 0 && { servername: host }),
     ...(mode !== 'verify-full' && { checkServerIdentity: (): undefined => undefined }),
   };
@@ -104,7 +151,7 @@ export function parseStoreUrl(name: string, text: string): StoreUrl {
   if (!url || url.hash || /\s/.test(text) || `${url.pathname}${url.search}`.includes('@')) {
     throw new InvalidStoreUrl(`is not valid. ${ENCODE}`);
   }
-  const host = url.hostname.replaceAll(/^\[|\]$/g, '').toLowerCase();
+  const host = hostOf(url).toLowerCase();
   if (!/^[\w.:-]+$/.test(host)) throw new InvalidStoreUrl('must name one host.');
   const { port, parameters } = KINDS[kind];
   const query = url.searchParams;
@@ -117,6 +164,7 @@ export function parseStoreUrl(name: string, text: string): StoreUrl {
     throw new InvalidStoreUrl("must have the database's number as its path, or none.");
   }
   if (kind === 'postgres' && !user) throw new InvalidStoreUrl('must name a user.');
+  const sslMode = sslModeOf(url);
   return {
     name,
     kind,
@@ -125,7 +173,8 @@ export function parseStoreUrl(name: string, text: string): StoreUrl {
     database: kind === 'redis' ? String(Number(path ?? 0)) : (path ?? user ?? ''),
     user,
     password: query.get('password') ?? decoded(url.password),
-    tls: tlsOf(url, host),
+    sslMode,
+    tls: tlsOf(query, sslMode, host),
     poolSize: poolSizeOf(query.get('pool')),
     options: query.get('options') ?? undefined,
   };

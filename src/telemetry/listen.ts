@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { chmod, lstat, unlink } from 'node:fs/promises';
 import { type Server, connect } from 'node:net';
 
-/** With no host, every interface. */
+/** A TCP address or a Unix socket. With no host, it means every interface. */
 export type ListenAddress =
   { readonly host: string | undefined; readonly port: number } | { readonly path: string };
 
@@ -15,7 +15,9 @@ export function formatAddress(address: ListenAddress): string {
   return `${host.includes(':') ? `[${host}]` : host}:${address.port}`;
 }
 
-/** A killed process leaves its socket file behind. Any other file, or a live socket, stays. */
+/**
+ * Removes the socket file that a killed process left behind. A live socket or any other file stays.
+ */
 async function removeDeadSocket(path: string): Promise<void> {
   const file = await lstat(path).catch(() => undefined);
   if (!file?.isSocket()) return;
@@ -34,7 +36,8 @@ export async function listen(server: Server, address: ListenAddress): Promise<st
   if ('path' in address) await removeDeadSocket(address.path);
   server.listen({ ...address, backlog: BACKLOG });
   await once(server, 'listening');
-  // The app's container runs as another user. The volume decides who can reach the socket.
+  // Anyone may use the socket, because the app's container runs as another user. Access is limited
+  // by who mounts its volume.
   if ('path' in address) await chmod(address.path, 0o666);
   const bound = server.address();
   if (bound === null || typeof bound === 'string') return formatAddress(address);

@@ -5,17 +5,25 @@ function answer(response: ServerResponse, status: number, body: string, type = '
   response.writeHead(status, { 'content-type': type, 'cache-control': 'no-store' }).end(body);
 }
 
+/** No caller of this port has much to send, so one that takes longer is cut off. */
+const REQUEST_TIMEOUT_MS = 10_000;
+
+/** Long enough that scrapes, and the messages of other sidecars, keep their connections. */
+const IDLE_TIMEOUT_MS = 65_000;
+
 const notFound: RequestListener = (_request, response) => answer(response, 404, 'not found\n');
 
 /**
- * Serves `/metrics`, `/healthz` and `/readyz`, and hands other requests to `otherwise`. Health says
- * only that the process answers: a restart would cure neither an outage nor being a follower.
+ * Serves `/metrics`, `/healthz` and `/readyz`, and hands other requests to `otherwise`. The health
+ * checks say only that the process answers, because a restart wouldn't cure an outage of the API
+ * server, nor make a follower lead.
  */
 export function createTelemetryServer(
   registry: Registry,
   otherwise: RequestListener = notFound,
 ): Server {
-  return createServer((request, response) => {
+  const timeouts = { requestTimeout: REQUEST_TIMEOUT_MS, keepAliveTimeout: IDLE_TIMEOUT_MS };
+  return createServer(timeouts, (request, response) => {
     const path = request.url?.replace(/\/?(\?.*)?$/, '');
     if (path === '/healthz' || path === '/readyz') {
       answer(response, 200, 'ok\n');

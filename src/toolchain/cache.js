@@ -15,7 +15,8 @@ export async function fillCacheEntry(entry, fill) {
   const directory = await mkdtemp(`${entry}.`);
   try {
     await fill(directory);
-    const dangling = !existsSync(entry) && (await readlink(entry).catch(() => undefined));
+    // In the other order, a link that a rival makes between the two checks would look dangling.
+    const dangling = (await readlink(entry).catch(() => undefined)) && !existsSync(entry);
     if (dangling) await rm(entry, { force: true });
     await symlink(basename(directory), entry);
   } catch (error) {

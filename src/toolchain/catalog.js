@@ -13,8 +13,8 @@ import { NODE_MAJOR } from './node-version.js';
  *
  * @typedef {object} Package
  * @property {string} name On conda-forge.
- * @property {string} version What is installed when the machine has nothing fit.
- * @property {string} oldest The oldest version on the machine that is fit.
+ * @property {string} version The version to install if the machine has none that is recent enough.
+ * @property {string} oldest The oldest version that is used if the machine has it.
  * @property {Record<string, string[]>} programs Each with the arguments that print its version.
  * @property {(platform: Platform, program: string) => Release} [release]
  */
@@ -24,6 +24,7 @@ const KUBERNETES = '1.34.3';
 const OLDEST_KUBERNETES = '1.29';
 const KIND = '0.31.0';
 const HELM = '4.2.0';
+const GO = '1.26.3';
 const PROMETHEUS = '2.34.0';
 /** conda-forge's etcd is 3.4, whose own releases have no build for Apple silicon. */
 const ETCD_RELEASE = '3.5.21';
@@ -132,6 +133,18 @@ export const CATALOG = [
     },
   },
   {
+    // The build without cgo needs no C compiler.
+    name: 'go-nocgo',
+    version: GO,
+    oldest: '1.25',
+    // gofmt prints no version, so the pinned one is always used.
+    programs: { go: ['version'], gofmt: ['-h'] },
+    release({ os, arch }) {
+      const url = `https://dl.google.com/go/go${GO}.${os}-${arch}.tar.gz`;
+      return { url, checksumsUrl: `${url}.sha256`, binDir: 'go/bin' };
+    },
+  },
+  {
     name: 'redis-server',
     version: '8.8.0',
     oldest: '7',
@@ -143,4 +156,17 @@ export const CATALOG = [
     oldest: '14',
     programs: { postgres: VERSION, initdb: VERSION, pg_ctl: VERSION, psql: VERSION },
   },
+  { name: 'actionlint', version: '1.7.12', oldest: '1.7', programs: { actionlint: VERSION } },
+  { name: 'shellcheck', version: '0.11.0', oldest: '0.9', programs: { shellcheck: VERSION } },
+  { name: 'ruff', version: '0.16.9', oldest: '0.16', programs: { ruff: VERSION } },
+  { name: 'mypy', version: '2.3.0', oldest: '2.3', programs: { mypy: VERSION } },
+  { name: 'flit', version: '3.11.0', oldest: '3.4', programs: { flit: VERSION } },
+  { name: 'staticcheck', version: '2026.1', oldest: '2026.1', programs: { staticcheck: VERSION } },
+  {
+    name: 'openjdk',
+    version: '17.0.18',
+    oldest: '17',
+    programs: { java: VERSION, javac: VERSION },
+  },
+  { name: 'checkstyle', version: '13.3.0', oldest: '10.17', programs: { checkstyle: VERSION } },
 ];

@@ -52,7 +52,7 @@ export function onPath(name, searchPath = process.env.PATH) {
  * @param {Package} owner
  * @returns {Promise<boolean>}
  */
-async function isFit(file, owner) {
+async function isRecentEnough(file, owner) {
   const printed = await run(file, owner.programs[basename(file)] ?? [], { timeout: 30_000 }).then(
     ({ stdout, stderr }) => stdout + stderr,
     () => '',
@@ -126,7 +126,7 @@ export async function findProgram(name, options = {}) {
   if (!owner) throw new Error(`${name} is not in the toolchain's catalog`);
 
   for (const file of onPath(name, [env.KUBEBUILDER_ASSETS, env.PATH].join(delimiter))) {
-    if (await isFit(file, owner)) return file;
+    if (await isRecentEnough(file, owner)) return file;
   }
   const sources = sourcesOf(name, owner, env, report);
   const cached = sources.find(({ program }) => existsSync(program));

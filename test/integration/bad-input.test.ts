@@ -49,6 +49,10 @@ test.for([
   ['/v1/locks/Nightly_Report/hold', {}, 'name', /try "nightly-report"/],
   [`/v1/locks/${'x'.repeat(64)}/hold`, {}, 'name', /at most 63/],
   ['/v1/locks/..%2Fsecrets/hold', {}, 'name', /DNS label/],
+  ['/v1/locks/shop..example/hold', {}, 'name', /try "shop-example"/],
+  ['/v1/locks/Shop.example./hold', {}, 'name', /try "shop.example"/],
+  [`/v1/locks/x.${'0'.repeat(64)}/hold`, {}, 'name', /at most 63/],
+  [`/v1/locks/${'x.'.repeat(32)}x/hold`, {}, 'name', /at most 63/],
   ['/v1/locks/%E0%A4%A/hold', {}, 'path', /decode/],
   [SET, {}, 'locks', /required/],
   [SET, { locks: [] }, 'locks', /at least one/],
@@ -110,6 +114,36 @@ test('a wrong route, method or size gets a problem', async () => {
   );
   expect((await sidecar.api.post('/v1/locks/big/acquire', padded(65_536))).status).toBe(200);
   expect((await sidecar.api.post(SET, { locks: names(16) })).body.locks).toHaveLength(16);
+});
+
+const ONE_CHUNK_TOO_MANY = `${`8000\r\n${' '.repeat(0x8000)}\r\n`.repeat(2)}1\r\n \r\n`;
+
+test.for([
+  ['announced', 'content-length: 65537', '', 413],
+  ['announced as huge', 'content-length: 999999999999999', '{', 413],
+  ['announced with a question', 'content-length: 65537\r\nexpect: 100-continue', '', 413],
+  ['sent in chunks', 'transfer-encoding: chunked', ONE_CHUNK_TOO_MANY, 413],
+  ['within the limit, with a question', 'content-length: 2\r\nexpect: 100-continue', '', 100],
+] as const)('a body is answered before its end: %s', async ([, headers, start, status]) => {
+  const socket = connect(Number(new URL(sidecar.api.url).port), '127.0.0.1');
+  socket.write(`POST ${ACQUIRE} HTTP/1.1\r\nhost: localhost\r\n${headers}\r\n\r\n${start}`);
+  const [answer] = await once(socket, 'data');
+  socket.destroy();
+  expect(String(answer)).toMatch(new RegExp(`^HTTP/1.1 ${status} `));
+});
+
+test('a client that sends all of a large body still gets its 413', async () => {
+  const answer = await sidecar.api.post(ACQUIRE, Buffer.alloc(20_000_000, ' '));
+  expect(answer.body).toMatchObject({ status: 413, code: 'too-large' });
+});
+
+test('a client that asked to close the connection sees it end after its 413', async () => {
+  const socket = connect(Number(new URL(sidecar.api.url).port), '127.0.0.1');
+  const body = ' '.repeat(1_000_000);
+  socket.write(
+    `POST ${ACQUIRE} HTTP/1.0\r\nhost: localhost\r\ncontent-length: ${body.length}\r\n\r\n${body}`,
+  );
+  expect((await socket.toArray()).join('')).toMatch(/^HTTP\/1.1 413 /);
 });
 
 test('the metrics port changes no lock', async () => {

@@ -1,37 +1,15 @@
-import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
+import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { parse, parseAllDocuments } from 'yaml';
+import { parse } from 'yaml';
+import { CHART, helm, ofKind, render, templateArgs, valuesFlag } from '../support/chart.ts';
 import * as support from '../support/index.ts';
 
-const { ROOT, eventually, findProgram, output, run, temporaryDirectory } = support;
-
-const CHART = join(ROOT, 'charts', 'leasehold');
-const helm = await findProgram('helm');
+const { ROOT, eventually, output, run, temporaryDirectory } = support;
 
 const OPTIONAL = ['podMonitor', 'prometheusRule', 'dashboard', 'networkPolicy', 'flowSchema'];
 const EVERYTHING = Object.fromEntries(OPTIONAL.map((name) => [name, { enabled: true }]));
 
-function valuesFlag(values: object) {
-  const file = join(temporaryDirectory(), 'values.json');
-  writeFileSync(file, JSON.stringify(values));
-  return `--values=${file}`;
-}
-
-const templateArgs = (values: object, release = 'leasehold') => [
-  'template',
-  release,
-  CHART,
-  '--namespace=system',
-  valuesFlag(values),
-];
-
-async function render(values: object = {}, release?: string): Promise<any[]> {
-  const documents = parseAllDocuments(await output(helm, templateArgs(values, release)));
-  return documents.map((document) => document.toJS()).filter(Boolean);
-}
-
-const ofKind = (objects: any[], kind: string) => objects.filter((object) => object.kind === kind);
 const rulesIn = (objects: any[]) =>
   objects.flatMap((o) => (o.kind.endsWith('Role') ? o.rules : []));
 const podOf = (objects: any[]) => ofKind(objects, 'Deployment')[0].spec.template;
@@ -76,10 +54,29 @@ describe.concurrent('rendered', () => {
       return all.filter((resource) => !left.includes(resource)).sort();
     };
     const certificates = ['mutatingwebhookconfigurations', 'secrets'];
-    expect(await lostBy({ holderLabels: { enabled: false } })).toEqual(['pods']);
+    const off = { enabled: false };
+    expect(await lostBy({ holderLabels: off, crashFailover: off })).toEqual([]);
+    expect(await lostBy({ boundTo: off })).toEqual(['jobs', 'nodes']);
+    expect(await lostBy({ boundTo: { nodes: false } })).toEqual(['nodes']);
+    expect(await lostBy({ holderLabels: off, crashFailover: off, boundTo: off })).toContain('pods');
     expect(await lostBy({ lockRoles: { enabled: false } })).toEqual(['rolebindings', 'roles']);
     expect(await lostBy({ webhook: { enabled: false } })).toEqual(certificates);
     expect(await lostBy({ webhook: { certManager: { enabled: true } } })).toEqual(certificates);
+  });
+
+  test('without holder labels the operator only reads pods, for crash failover', async () => {
+    const objects = await render({ holderLabels: { enabled: false } });
+    expect(rulesIn(objects).filter(({ resources }) => resources.includes('pods'))).toMatchObject([
+      { verbs: ['get', 'list', 'watch'] },
+    ]);
+    expect(podOf(objects).spec.containers[0].args.join()).not.toContain('crash-failover');
+    const { args } = podOf(await render({ crashFailover: { enabled: false } })).spec.containers[0];
+    expect(args).toContain('--crash-failover=false');
+  });
+
+  test('with boundTo off, the operator is told so', async () => {
+    const { args } = podOf(await render({ boundTo: { enabled: false } })).spec.containers[0];
+    expect(args).toContain('--bound-to=false');
   });
 
   test("with cert-manager, the operator mounts the Certificate's Secret", async () => {
@@ -93,8 +90,47 @@ describe.concurrent('rendered', () => {
       `--webhook-cert-dir=${containers[0].volumeMounts[0].mountPath}`,
     );
     expect(ofKind(objects, 'MutatingWebhookConfiguration')[0].metadata.annotations).toEqual({
+      'admissions.enforcer/disabled': 'true',
       'cert-manager.io/inject-ca-from': `system/${certificate.metadata.name}`,
     });
+  });
+
+  test("apps' pods are selected only in the namespaces and directions that were listed", async () => {
+    const inApps = async (networkPolicy: object) =>
+      ofKind(await render({ networkPolicy }), 'NetworkPolicy')
+        .filter(({ metadata }) => metadata.namespace !== 'system')
+        .map(({ metadata, spec }) => [metadata.namespace, spec]);
+    expect(await inApps({ enabled: true })).toEqual([]);
+    expect(await inApps({ enabled: true, peers: null })).toEqual([]);
+
+    const podSelector = { matchLabels: { 'leasehold.dev/inject': 'true' } };
+    const listed = { key: 'kubernetes.io/metadata.name', operator: 'In', values: ['a', 'b', '3'] };
+    const sidecars = [{ podSelector, namespaceSelector: { matchExpressions: [listed] } }];
+    const ports = [{ port: 'leasehold', protocol: 'TCP' }];
+    const [ingress, egress] = [[{ ports, from: sidecars }], [{ ports, to: sidecars }]];
+    const peers = { ingressNamespaces: ['a', 'b'], egressNamespaces: ['b', '3'] };
+    expect(Object.fromEntries(await inApps({ peers }))).toEqual({
+      a: { podSelector, policyTypes: ['Ingress'], ingress },
+      b: { podSelector, policyTypes: ['Ingress', 'Egress'], ingress, egress },
+      3: { podSelector, policyTypes: ['Egress'], egress },
+    });
+  });
+
+  test('the webhook takes annotations, and can do without the one for AKS', async () => {
+    const annotations = { 'admissions.enforcer/disabled': null, team: 'a: b' };
+    const objects = await render({ webhook: { annotations } });
+    const [{ metadata }] = ofKind(objects, 'MutatingWebhookConfiguration');
+    expect(metadata.annotations).toEqual({ team: 'a: b' });
+  });
+
+  test('the operator runs on Linux nodes, and names no seccomp profile on OpenShift', async () => {
+    const values = { operator: { nodeSelector: { pool: 'system' } } };
+    expect(podOf(await render(values)).spec).toMatchObject({
+      nodeSelector: { 'kubernetes.io/os': 'linux', pool: 'system' },
+      securityContext: { seccompProfile: { type: 'RuntimeDefault' } },
+    });
+    const openShift = await render({}, undefined, '--api-versions=security.openshift.io/v1');
+    expect(podOf(openShift).spec.securityContext).toEqual({ runAsNonRoot: true });
   });
 
   test("extra labels can't break the selector, and a digest pins the sidecar too", async () => {
@@ -134,6 +170,7 @@ describe.concurrent('rendered', () => {
     [{ replicas: 3 }, 'replicas'],
     [{ operator: { replica: 3 } }, 'replica'],
     [{ webhook: { enabled: 'no' } }, 'enabled'],
+    [{ prometheusRule: { durableHoldExpectedSeconds: '6h' } }, 'durableHoldExpectedSeconds'],
     [{ watchNamespaces: ['Team_A'] }, 'watchNamespaces'],
     [{ sidecar: { resources: { limits: { memory: '64 MB' } } } }, 'memory'],
   ])('the schema refuses %j', async (values, field) => {
@@ -152,7 +189,10 @@ test('installed for listed namespaces, the operator works there and has no right
   const values = {
     crds: { install: false },
     watchNamespaces: [served!.name],
-    networkPolicy: { enabled: true },
+    networkPolicy: {
+      enabled: true,
+      peers: { ingressNamespaces: [served!.name], egressNamespaces: [served!.name] },
+    },
     flowSchema: { enabled: true },
   };
   const env = { KUBECONFIG: system!.kubeconfig, KUBECACHEDIR: temporaryDirectory() };
@@ -170,7 +210,7 @@ test('installed for listed namespaces, the operator works there and has no right
   });
   await served!.declareLock('report', { serviceAccountNames: ['app'], labelHolders: true });
   await eventually(async () => (await operator.metrics.get('/readyz')).status === 200);
-  expect(await served!.get('roles', 'leasehold:lock:report')).toBeDefined();
+  expect((await served!.get('roles', 'leasehold:lock:report')).rules[0].verbs).toContain('patch');
   expect(operator.lines.filter((line) => /forbidden/i.test(line))).toEqual([]);
 
   for (const forbidden of [other!.path('leases'), other!.path('pods'), served!.path('secrets')]) {

@@ -49,6 +49,11 @@ test('the lines that dev prints work when pasted, and Ctrl-C leaves nothing behi
   await waiter.kill();
   await printed(/demo is free/);
   expect(dev.lines.filter((line) => / demo is /.test(line))).toHaveLength(3);
+  const durable = JSON.stringify({ durable: true, owner: 'ops', minHoldSeconds: 600 });
+  await output('curl', ['--fail', `${alice}/v1/locks/freeze/acquire`, '-d', durable]);
+  await printed(/freeze is held by owner "ops" \(token \d+\)$/);
+  await output('curl', ['--fail', `${alice}/v1/locks/freeze/release`, '-d', '{"owner": "ops"}']);
+  await printed(/freeze is held by its minimum hold until \S+$/);
 
   const kubeconfig = (await printed(/export KUBECONFIG/)).split('=')[1]!;
   const children = await childrenOf(dev.pid!);

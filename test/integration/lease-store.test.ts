@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import type { Copy, Present } from '../../src/engine/store.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { findCluster } from '../../src/kube/discovery.ts';
-import { LeaseStore } from '../../src/stores/lease.ts';
+import { LeaseStore } from '../../src/stores/lease/store.ts';
 import { type Namespace, eventually, freshNamespace } from '../support/index.ts';
 
 // What is special to Leases. The promises that every store makes have a suite of their own.

@@ -127,6 +127,13 @@ describe.concurrent('acquire', () => {
 });
 
 describe.concurrent('hold', () => {
+  test("Unicode's line separators in a value end no line of a stream", async () => {
+    const value = 'a\u2028b\u2029c\u0085d';
+    await acquire(a, 'separators', { value });
+    const waiter = await hold(b, 'separators');
+    expect((await waiter.next('waiting')).holders).toMatchObject([{ value }]);
+  });
+
   test('waiters are served in the order of asking, each as its predecessor hangs up', async () => {
     const first = await hold(a, 'fifo');
     await first.next('granted');

@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse, parseAllDocuments } from 'yaml';
+import { render } from '../support/chart.ts';
 import {
   HttpClient,
   ROOT,
@@ -46,6 +47,13 @@ test('the chart ships the dashboard and the rules unchanged', async () => {
   expect(ofKind('PrometheusRule').spec).toEqual(alerts);
 });
 
+test('the expected age of a durable hold is a value of the chart', async () => {
+  const prometheusRule = { enabled: true, durableHoldExpectedSeconds: 2_592_000 };
+  const { spec } = (await render({ prometheusRule })).find(({ kind }) => kind === 'PrometheusRule');
+  expect(spec).toEqual(JSON.parse(JSON.stringify(alerts).replace('(21600)', '(2592000)')));
+  expect(spec).not.toEqual(alerts);
+});
+
 async function startPrometheus(namespace: string, pods: Record<string, { metrics: HttpClient }>) {
   const directory = temporaryDirectory();
   const static_configs = Object.entries(pods).map(([pod, { metrics }]) => ({
@@ -85,8 +93,13 @@ test("every panel's query returns data from a real Prometheus", async () => {
     yieldGraceSeconds: 0,
     leaseDurationSeconds: 3,
   });
+  await ns.declareLock('tolerant', { outageToleranceSeconds: 60, leaseDurationSeconds: 6 });
+  for (const { api } of [a, b]) await api.stream('/v1/elections/tolerant/campaign');
+  await ns.declareLock('orders', { shards: 4 });
+  await a.api.stream('/v1/groups/orders/join');
   await a.api.stream('/v1/elections/rotating/campaign');
   await a.api.post('/v1/locks/readers/acquire', { mode: 'shared' });
+  await a.api.post('/v1/locks/freeze/acquire', { durable: true, owner: 'release' });
 
   const panels = dashboard.panels.filter(({ type }: any) => type !== 'row');
   const variables = dashboard.templating.list.filter(({ type }: any) => type === 'query');

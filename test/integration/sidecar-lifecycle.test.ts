@@ -37,10 +37,10 @@ describe.concurrent('SIGTERM', () => {
     expect((await ns.get('leases', 'drain')).spec.holderIdentity).toBeFalsy();
   });
 
-  test('after --drain-timeout the hold is lost, and stays taken while its window is open', async () => {
+  test("a hold whose window outlasts the pod's grace period is lost, and stays taken", async () => {
     const sidecar = await startSidecar({
       in: ns,
-      args: ['--drain-timeout=200ms', '--lease-duration=60s'],
+      args: ['--drain-timeout=200ms', '--lease-duration=60s', '--termination-grace-period=30s'],
     });
     const holder = await sidecar.api.stream('/v1/locks/stubborn/hold');
     sidecar.signal('SIGTERM');

@@ -47,6 +47,7 @@ describe.concurrent('with the operator down', () => {
     expect(first.names).toEqual(['waiting']);
     const { annotations } = (await ns.get('leases', 'successor')).metadata;
     expect(Object.keys(annotations).toSorted()).toEqual([
+      'leasehold.dev/history',
       'leasehold.dev/policy',
       'leasehold.dev/state',
     ]);

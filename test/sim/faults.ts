@@ -2,8 +2,10 @@ import { ANNOTATION } from '../../src/protocol/names.ts';
 import { ORDERS, type Policy } from '../../src/protocol/wire.ts';
 import { ClientGo } from './actors/client-go.ts';
 import { Operator } from './actors/operator.ts';
+import { Owner } from './actors/owner.ts';
 import { Pod } from './actors/pod.ts';
 import { GARBAGE, isTaken } from './checks/snapshot.ts';
+import { SHARD_COUNTS } from './plan.ts';
 import { MISHAPS } from './world/link.ts';
 import { ADMIN } from './world/server.ts';
 import type { Actor, World } from './world/world.ts';
@@ -11,6 +13,7 @@ import type { Actor, World } from './world/world.ts';
 /** Starts the actors, and does them harm until the storm is over. */
 export class Storm {
   readonly actors: Actor[] = [];
+  readonly owners: Owner[];
   readonly #world: World;
   /** What each lock's DistributedLock says. */
   readonly #policies = new Map<string, Policy>();
@@ -23,8 +26,14 @@ export class Storm {
     this.actors.push(...plan.identities.map((identity) => new Pod(world, identity)));
     if (plan.operator) this.actors.push(new Operator(world));
     if (plan.clientGo) this.actors.push(new ClientGo(world));
+    this.owners = ['owner-x', 'owner-y']
+      .filter(() => dice.chance(plan.odds.durable))
+      .map((name) => new Owner(world, name, () => this.pods));
 
-    const kinds = Object.keys(this.faults).filter(() => dice.chance(0.3));
+    const kinds = Object.keys(this.faults).filter((kind) => {
+      const isApt = plan.longLeaseMs > 0 && /peers|partition|outage|node|pause/.test(kind);
+      return !plan.busy && dice.chance(isApt ? 0.7 : 0.3);
+    });
     for (let count = kinds.length > 0 ? dice.pick([2, 4, 8]) : 0; count > 0; count--) {
       const kind = dice.pick(kinds);
       timeline.after(dice.between(0, plan.stormMs), () => this.#strike(kind));
@@ -53,6 +62,31 @@ export class Storm {
       for (const link of links) link.partition(ms);
       victim.host.troubled = true;
     },
+    // Faults of the pod network alone trouble nobody: a holder that reaches the store must cope.
+    'one-way partition from peers': (victim, ms) => {
+      const { dice, timeline } = this.#world;
+      const peers = this.#peersOf(victim);
+      if (peers) peers[dice.pick(['deafUntil', 'muteUntil'] as const)] = timeline.now + ms;
+      return peers !== undefined;
+    },
+    'bad network between peers': (victim, ms) => {
+      const { dice, plan, timeline } = this.#world;
+      const peers = this.#peersOf(victim);
+      const delayMs = dice.pick([0.1, 0.3, 1.5]) * plan.unitMs;
+      if (peers) Object.assign(peers, { lossyUntil: timeline.now + ms, delayMs });
+      return peers !== undefined;
+    },
+    'lost node': (victim, ms) => {
+      this.#peersOf(victim)?.partition(ms);
+      return this.faults.partition!(victim, ms);
+    },
+    'replayed peer messages': (_victim, ms) => {
+      const { peers, timeline, dice } = this.#world;
+      for (const { to, message } of peers.overheard) {
+        timeline.after(dice.between(0, ms), () => peers.deliver(to, message));
+      }
+      return peers.overheard.length > 0;
+    },
     outage: (_victim, ms) => {
       for (const actor of this.actors) this.faults.partition!(actor, ms);
     },
@@ -69,6 +103,18 @@ export class Storm {
             : undefined;
       }
       victim.host.troubled = true;
+    },
+    'lost races': (victim, ms) => {
+      const { dice, plan, timeline } = this.#world;
+      const until = Math.min(timeline.now + ms + plan.unitMs, plan.stormMs);
+      for (const link of victim.links) {
+        link.outracedUntil = until;
+        // A patch, unlike a write, lands however late it comes.
+        link.mishap = (verb) =>
+          timeline.now < until && verb === 'patch' && dice.chance(0.4) ? 'late landing' : undefined;
+      }
+      // The writes that beat the victim's beat everybody else's too, and carry nothing for them.
+      for (const { host } of this.actors) host.troubled = true;
     },
     'bad network for all': (_victim, ms) => {
       for (const actor of this.actors) this.faults['bad network']!(actor, ms);
@@ -110,25 +156,40 @@ export class Storm {
     SIGTERM: (victim, ms) => {
       if (!(victim instanceof Pod) || victim.causes.has('shutdown')) return false;
       const graceMs = Math.min(ms, this.#world.dice.pick([0, 300, 1500]));
-      victim.host.after(0, () => void victim.shutDown(graceMs).then(() => this.#restart(victim)));
+      const noticeMs = this.#world.dice.pick([0, ms - graceMs]);
+      if (noticeMs > 0) victim.host.after(0, () => victim.announceTermination());
+      victim.host.after(
+        noticeMs,
+        () => void victim.shutDown(graceMs).then(() => this.#restart(victim)),
+      );
       return true;
     },
     'unhealthy app': (victim, ms) => {
       if (!(victim instanceof Pod)) return false;
-      victim.host.after(0, () => victim.setHealthy(this.#healed));
-      victim.host.after(ms + 2, () => victim.setHealthy(true));
+      // After a pause, the two may come in either order.
+      let isOver = false;
+      victim.host.after(0, () => victim.setHealthy(this.#healed || isOver));
+      victim.host.after(ms + 2, () => victim.setHealthy((isOver = true)));
       return true;
     },
     'policy change': () => {
       const { dice, plan } = this.#world;
+      // As when an orphaned Lease is declared again, with another number of shards or none.
+      if (plan.group && dice.chance(0.6))
+        return this.#change({ shards: dice.pick([undefined, ...SHARD_COUNTS]) });
       return this.#change(
         dice.pick<Partial<Policy>>([
           { permits: dice.pick([1, 2, 3]) },
           { permits: 1 },
+          { outageToleranceSeconds: dice.pick([0, plan.policy?.outageToleranceSeconds]) },
           { order: dice.pick(ORDERS), preemptionPolicy: 'Never' },
           { leaseDurationSeconds: dice.pick([2000, plan.unitMs, plan.longestMs]) / 1000 },
         ]),
       );
+    },
+    'change of hideKeyText': () => {
+      const policy = this.#policies.get('a');
+      return !!policy?.keys && this.#change({ hideKeyText: !policy.hideKeyText }, 'a');
     },
     suspension: () => this.#change({ suspend: !this.#policies.get('a')?.suspend }, 'a'),
     revocation: () => this.#revoke({}),
@@ -201,11 +262,15 @@ export class Storm {
     if (index < 0) return;
     const next =
       actor instanceof Pod
-        ? new Pod(world, actor.identity)
+        ? new Pod(world, actor.identity, world.dice.chance(0.5) ? actor.uid : undefined)
         : new (actor instanceof Operator ? Operator : ClientGo)(world);
-    next.host.troubled = world.timeline.now <= this.#garbageUntil;
+    next.host.troubled ||= world.timeline.now <= this.#garbageUntil;
     this.actors[index] = next;
     world.timeline.count('fault: restart');
+  }
+
+  #peersOf(actor: Actor) {
+    return actor instanceof Pod && this.#world.plan.longLeaseMs > 0 ? actor.peers : undefined;
   }
 
   #silence({ host, links }: Actor, ms: number): boolean {

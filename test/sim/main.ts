@@ -1,7 +1,8 @@
 import { parseArgs } from 'node:util';
+import { isGroupSeed } from './plan.ts';
 import { simulate } from './simulate.ts';
 
-const USAGE = `Usage: npm run sim -- [COUNT] [--from SEED] [--keep-going] [--json]
+const USAGE = `Usage: npm run sim -- [COUNT] [--from SEED] [--groups] [--keep-going] [--json]
        npm run sim -- --seed SEED     replays one seed, and prints its whole trace`;
 
 /** How much of a failed seed's trace is shown. */
@@ -20,6 +21,7 @@ function readArguments() {
         from: { type: 'string', default: '1' },
         seed: { type: 'string' },
         'keep-going': { type: 'boolean' },
+        groups: { type: 'boolean' },
         json: { type: 'boolean' },
       },
     });
@@ -32,7 +34,7 @@ function readArguments() {
   }
 }
 
-const { seed, count, from, json, 'keep-going': keepGoing } = readArguments();
+const { seed, count, from, json, groups, 'keep-going': keepGoing } = readArguments();
 
 if (seed !== undefined) {
   const { lines, violation } = await simulate(seed, true);
@@ -44,8 +46,9 @@ if (seed !== undefined) {
   const counts: Record<string, number> = {};
   const failures: { seed: number; check: string; detail: string }[] = [];
   let seeds = 0;
-  while (seeds < count && (keepGoing || failures.length === 0)) {
-    const current = from + seeds++;
+  for (let current = from; seeds < count && (keepGoing || failures.length === 0); current++) {
+    if (groups && !isGroupSeed(current)) continue;
+    seeds += 1;
     const timeline = await simulate(current);
     for (const [name, times] of timeline.counts) counts[name] = (counts[name] ?? 0) + times;
     if (!json && seeds % 10_000 === 0) console.log(`${seeds} seeds`);

@@ -4,7 +4,7 @@ import { registerHooks } from 'node:module';
 import { MUTATIONS } from './mutations.ts';
 
 const [name, seeds] = process.argv.slice(2);
-const { file, from, to, caughtBy } = MUTATIONS.find((mutation) => mutation.name === name)!;
+const { file, from, to, caughtBy, group } = MUTATIONS.find((mutation) => mutation.name === name)!;
 const target = new URL(`../../src/${file}`, import.meta.url).href;
 let applied = false;
 
@@ -21,9 +21,21 @@ registerHooks({
 });
 
 const { simulate } = await import('./simulate.ts');
+const { isGroupSeed } = await import('./plan.ts');
 let verdict = applied ? `survived ${seeds} seeds` : `no longer applies to src/${file}`;
 process.exitCode = 1;
-for (let seed = 1; applied && seed <= Number(seeds); seed++) {
+const { SCENARIOS } = await import('./scenarios/index.ts');
+const scenario = applied && SCENARIOS[caughtBy[0]!];
+if (scenario) {
+  verdict = `survived the scenario "${caughtBy[0]}"`;
+  await scenario().catch((error: Error) => {
+    if (error.name !== 'AssertionError') throw error;
+    verdict = `caught by the scenario "${caughtBy[0]}"`;
+    process.exitCode = 0;
+  });
+}
+for (let seed = 1; applied && !scenario && seed <= Number(seeds); seed++) {
+  if (group && !isGroupSeed(seed)) continue;
   const { violation } = await simulate(seed);
   if (!violation || !caughtBy.includes(violation.check)) continue;
   verdict = `caught by seed ${seed}, ${violation.check}: ${violation.detail}`;

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Engine } from '../../src/engine/engine.ts';
-import type { Binding, Identity, OutsideStore } from '../../src/engine/outside-store.ts';
-import { PIN_ANNOTATION } from '../../src/engine/pin.ts';
+import type { Binding, Identity, OutsideStore } from '../../src/engine/keys/outside-store.ts';
+import { PIN_ANNOTATION } from '../../src/engine/keys/pin.ts';
 import type { Address, CallOptions, Copy, Present } from '../../src/engine/store.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../../src/lock/document.ts';
 import { type Tenure, violationsAmong } from '../support/tenures.ts';
@@ -102,6 +102,15 @@ function outsideStore(link: Link, route: () => Machine): OutsideStore {
           call(at, options, (machine) => machine.swap(undefined, EMPTY_DOCUMENT)),
         write: (at, base, document, options) =>
           call(at, options, (machine) => machine.swap(base, document)),
+        annotate: (at, base, { name, text }, options) =>
+          call(at, options, (machine) => {
+            const current = machine.read();
+            if (current.kind !== 'present' || current.uid !== base.uid) {
+              return { kind: 'conflict', current } as const;
+            }
+            const annotations = { ...current.document.annotations, [name]: text };
+            return machine.swap(current, { ...current.document, annotations });
+          }),
         watch: () => ({ close() {} }),
       };
     },

@@ -8,9 +8,17 @@ export interface Plan {
   readonly unitMs: number;
   /** No entry has a longer lease duration. */
   readonly longestMs: number;
+  /** No witnessed entry has a longer one. It is 0 where no lock tolerates outages. */
+  readonly longLeaseMs: number;
   /** How long the faults go on. */
   readonly stormMs: number;
   readonly latencyMs: number;
+  /** Each process draws one of these, which is added to every message's way. */
+  readonly distancesMs: readonly number[];
+  /** There are no faults, but near sidecars use the lock without pause while far ones try to. */
+  readonly busy: boolean;
+  /** The apps of today's sidecars are members of a group, and released ones use it as a lock. */
+  readonly group?: true;
   readonly identities: readonly string[];
   readonly locks: readonly string[];
   /** What the locks are declared with, if they are. */
@@ -32,6 +40,8 @@ const HABITS = [
   'election',
   'observe',
   'haste',
+  'minHold',
+  'durable',
 ] as const;
 type Habit = (typeof HABITS)[number];
 
@@ -48,11 +58,65 @@ function drawPolicy(dice: Dice, leaseDurationSeconds: number): Policy {
     yieldGraceSeconds: dice.pick([0, 1, leaseDurationSeconds]),
     lockDelaySeconds: dice.pick([0, 0, 0, 1, leaseDurationSeconds]),
     maxHoldSeconds: dice.chance(0.2) ? Math.ceil(leaseDurationSeconds / 2) : undefined,
+    outageToleranceSeconds: dice.chance(0.4) ? dice.pick([1, 2]) * leaseDurationSeconds : undefined,
+    hideKeyText: dice.chance(0.2),
     keys: dice.chance(0.35) ? { store: dice.pick(['kubernetes', 'outside']) } : undefined,
   };
 }
 
-export function drawPlan(dice: Dice): Plan {
+function drawBusyPlan(dice: Dice): Plan {
+  const keys = dice.chance(0.3) ? { store: dice.pick(['kubernetes', 'outside']) } : undefined;
+  const habits = Object.fromEntries(HABITS.map((habit) => [habit, 0])) as Record<Habit, number>;
+  return {
+    unitMs: 4000,
+    longestMs: 4000,
+    longLeaseMs: 0,
+    stormMs: 3000,
+    latencyMs: 2,
+    distancesMs: [0, 0, 50, dice.pick([10, 20])],
+    busy: true,
+    identities: ['p', 'q', 'r', 's'],
+    locks: ['a'],
+    policy: { ...DEFAULT_POLICY, leaseDurationSeconds: 4, permits: dice.pick([1, 8]), keys },
+    operator: false,
+    clientGo: false,
+    odds: { ...habits, shared: dice.pick([0, 0, 1]), key: keys ? 1 : 0, data: 0.3 },
+  };
+}
+
+export const SHARD_COUNTS = [1, 2, 5, 8, 13];
+
+function drawGroupPlan(dice: Dice): Plan {
+  const plan = drawLockPlan(dice);
+  const seconds = plan.unitMs / 1000;
+  const unsupported = { permits: 1, order: 'FIFO', preemptionPolicy: 'Never' } as const;
+  const drawn = { ...drawPolicy(dice, seconds), maxHoldSeconds: undefined, keys: undefined };
+  const shards = dice.pick(SHARD_COUNTS);
+  const policy = dice.chance(0.92) ? { ...drawn, ...unsupported, shards } : undefined;
+  const habits = Object.fromEntries(HABITS.map((habit) => [habit, 0])) as Record<Habit, number>;
+  return {
+    ...plan,
+    group: true,
+    longLeaseMs: policy?.outageToleranceSeconds ? 9000 * seconds : 0,
+    identities: [...plan.identities, ...(dice.chance(0.5) ? ['t'] : [])],
+    locks: ['a'],
+    policy,
+    clientGo: false,
+    odds: { ...habits, shared: 0.7 },
+  };
+}
+
+export function isGroupSeed(seed: number): boolean {
+  return seed % 8 === 3;
+}
+
+export function drawPlan(dice: Dice, seed: number): Plan {
+  if (isGroupSeed(seed)) return drawGroupPlan(dice);
+  if (dice.chance(0.01)) return drawBusyPlan(dice);
+  return drawLockPlan(dice);
+}
+
+function drawLockPlan(dice: Dice): Plan {
   // Sharing with client-go needs a plain mutex, a lease of 8 s or more and distinct identities.
   const clientGo = dice.chance(0.12);
   const seconds = dice.pick(clientGo ? [8, 15] : [2, 2, 4, 15]);
@@ -62,13 +126,18 @@ export function drawPlan(dice: Dice): Plan {
   ) as Record<Habit, number>;
   odds.key = policy?.keys ? dice.pick([0.5, 1]) : 0;
   if (clientGo) odds.shared = 0;
+  // A released engine goes on watching for as long as a durable hold could last.
+  if (process.env.SIM_RELEASED) odds.durable = 0;
   const identities = ['p', 'q', 'r', 's'].slice(0, dice.pick([2, 2, 2, 3, 3, 4]));
   if (dice.chance(0.1)) identities[1] = 'p';
   return {
     unitMs: 1000 * seconds,
     longestMs: 2000 * seconds,
+    longLeaseMs: policy?.outageToleranceSeconds ? 9000 * seconds : 0,
     stormMs: 1000 * seconds * dice.pick([2, 3, 4]),
     latencyMs: dice.pick([2, 4, 16]),
+    distancesMs: dice.chance(0.3) ? [0, 0, 10, 20] : [0],
+    busy: false,
     identities,
     locks: odds.set > 0 ? ['a', 'b'] : ['a'],
     policy,

@@ -141,7 +141,9 @@ test('a hold that was paused past its limit is first heard of as yielding', asyn
   const held = await stage.settled(p.hold());
   p.host.pausedUntil = stage.now + 2000;
   await stage.pass(2000);
-  expect(p.engine.hold(held.grant.id).lend(p.host.now())).toMatchObject({ yieldRequested: true });
+  expect(p.engine.hold(held.grant.id).promiseWindow(p.host.now())).toMatchObject({
+    yieldRequested: true,
+  });
 });
 
 test('a waiter whose calls are too slow ever to start its hold lets the others pass', async () => {

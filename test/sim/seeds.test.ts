@@ -27,6 +27,7 @@ const FAULTS = [
   'slowest clock',
   'faster clock',
   'stream cut',
+  'released sidecar',
 ];
 
 const YIELDS = ['revoked', 'preempted', 'max-hold', 'deleted', 'unhealthy', 'shutdown'];
@@ -48,6 +49,16 @@ const OUTCOMES = [
     (what) => `the operator removed ${what}`,
   ),
   'the operator swept',
+  ...['joined a group with shards', 'joined a group without shards', 'granted a shard'],
+  ...['asked back', 'released', 'lost'].map((what) => `a shard was ${what}`),
+  ...['a delayed shard', 'a group settled', 'a group was recounted'],
+  ...['a member passed a waiter', 'a released sidecar removed a member'],
+  'a hidden key was granted',
+  ...['granted a durable hold', 'an owner got its hold back', 'a durable hold was released'],
+  ...['durable busy', 'durable invalid', 'a wait was counted down'],
+  ...['a hold with some witnesses', 'a hold with no witnesses'],
+  ...['promise', 'refusal'].map((kind) => `a witness's ${kind}`),
+  ...['changes were left to be carried', 'a patch landed after its timeout'],
 ];
 
 test('1,000 seeds keep every promise, and meet every fault and outcome', async () => {

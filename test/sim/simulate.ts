@@ -14,8 +14,9 @@ const SETTLE_MS = 10_000;
  */
 function stallLimitMs({ plan, history, timeline }: World): number {
   const delayMs = 1000 * (plan.policy?.lockDelaySeconds ?? 0);
-  let limitMs = SETTLE_MS + 3 * plan.unitMs + 2 * plan.longestMs + delayMs;
+  let limitMs = SETTLE_MS + 3 * plan.unitMs + 2 * plan.longestMs + 1.5 * plan.longLeaseMs + delayMs;
   if (timeline.counts.has('fault: stream cut')) limitMs += 1000 * DEFAULT_POLICY.yieldGraceSeconds;
+  if (plan.odds.minHold + plan.odds.durable > 0) limitMs += 4 * plan.unitMs + 2 * delayMs;
   for (const { now } of history.records.values()) {
     for (const { graceMs } of [...now.holders, ...now.waiters]) limitMs += graceMs + delayMs;
   }
@@ -28,14 +29,15 @@ async function recover(world: World, storm: Storm): Promise<void> {
   world.calm = true;
   storm.heal();
   const limitMs = stallLimitMs(world);
-  const waiting = () => storm.pods.flatMap(({ apps }) => apps.filter(({ done }) => !done));
+  const waiting = () =>
+    [...storm.pods.flatMap(({ apps }) => apps), ...storm.owners].filter(({ done }) => !done);
   windows.lastGrantAt = timeline.now;
   const giveUpAt = timeline.now + 10 * limitMs;
   do {
     await timeline.run(1000);
     if (timeline.now > Math.min(windows.lastGrantAt + limitMs, giveUpAt)) {
       timeline.fail(
-        'progress',
+        world.plan.group ? 'balance' : 'progress',
         `${waiting()
           .map(({ name }) => name)
           .join()} still wait`,
@@ -50,10 +52,13 @@ async function recover(world: World, storm: Storm): Promise<void> {
 /** With nothing left to do, a sidecar comes to rest. */
 async function checkLeaks(world: World, storm: Storm): Promise<void> {
   const { timeline, plan } = world;
-  await timeline.run(SETTLE_MS + 15_000 + 4 * plan.longestMs);
+  await timeline.run(SETTLE_MS + 15_000 + 4 * plan.longestMs + 2 * plan.longLeaseMs);
   for (const { host, links, engine } of storm.pods) {
     const watches = links.reduce((sum, { streams }) => sum + streams.size, 0);
-    const holds = engine.holds().length + engine.elections.candidacies.size;
+    const holds =
+      engine.holds().length +
+      engine.elections.candidacies.size +
+      (engine.groups?.candidacies.size ?? 0);
     if (host.timers + watches + holds > 0) {
       timeline.fail(
         'leak',

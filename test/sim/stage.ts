@@ -1,11 +1,12 @@
-import type { Ask } from '../../src/engine/ask.ts';
+import type { Ask } from '../../src/engine/requests/ask.ts';
 import { Engine, type EngineOptions } from '../../src/engine/engine.ts';
-import type { Caller, Connection, RequestEvent } from '../../src/engine/request.ts';
+import type { Caller, Connection, RequestEvent } from '../../src/engine/requests/request.ts';
 import type { Address } from '../../src/engine/store.ts';
 import type { Mode } from '../../src/protocol/wire.ts';
 import { snapshot } from './checks/snapshot.ts';
 import { Host } from './world/host.ts';
 import { Link } from './world/link.ts';
+import { PeerLink, PeerNetwork } from './world/peer-network.ts';
 import { Server } from './world/server.ts';
 import { Timeline } from './world/timeline.ts';
 
@@ -54,17 +55,27 @@ export class Ear {
 
 type Terms = Partial<Ask> & { key?: string; mode?: Mode };
 
+export type SidecarOptions = Partial<EngineOptions> & {
+  rate?: number;
+  node?: string;
+  binds?: boolean;
+};
+
 export class Sidecar {
   readonly host: Host;
   readonly link: Link;
+  readonly peers: PeerLink;
   readonly engine: Engine;
 
-  constructor(stage: Stage, identity: string, options: Partial<EngineOptions>) {
-    this.host = new Host(stage.timeline, identity);
+  constructor(stage: Stage, identity: string, { rate, node, binds, ...options }: SidecarOptions) {
+    this.host = new Host(stage.timeline, identity, rate);
+    this.peers = new PeerLink(stage.network, this.host, { address: identity, node }, binds);
+    this.peers.receive = (message) => this.engine.receive(message);
     this.link = new Link(this.host, stage.server);
     const { clock } = this.host;
     const random = stage.timeline.dice;
-    this.engine = new Engine({ store: this.link, clock, random, identity, ...options });
+    const { link: store, peers } = this;
+    this.engine = new Engine({ store, peers, clock, random, identity, ...options });
   }
 
   hold(name = 'a', { key, mode, ...terms }: Terms = {}): Ear {
@@ -89,12 +100,13 @@ export class Sidecar {
 export class Stage {
   readonly timeline = new Timeline(1);
   readonly server = new Server('kubernetes');
+  readonly network = new PeerNetwork(this.timeline);
 
   get now(): number {
     return this.timeline.now;
   }
 
-  sidecar(identity: string, options: Partial<EngineOptions> = {}): Sidecar {
+  sidecar(identity: string, options: SidecarOptions = {}): Sidecar {
     return new Sidecar(this, identity, options);
   }
 

@@ -12,13 +12,12 @@ function tighten(_key: string, node: any) {
     : node;
 }
 
-let loaded: { document: any; ajv: Ajv2020 } | undefined;
+let current: AnswerCheck | undefined;
 
-function load() {
-  const document = JSON.parse(JSON.stringify(require('../../src/sidecar/openapi.json')), tighten);
+function compile(document: any) {
   const Ajv = require('ajv/dist/2020.js').Ajv2020 as typeof Ajv2020;
   const ajv = new Ajv({ strict: false, validateSchema: false, code: { optimize: false } });
-  return { document, ajv: ajv.addSchema({ components: document.components }, 'api') };
+  return ajv.addSchema({ components: document.components }, 'api');
 }
 
 export interface Head {
@@ -28,14 +27,34 @@ export interface Head {
   headers: IncomingHttpHeaders;
 }
 
+export type AnswerCheck = (head: Head) => (body: unknown) => void;
+
+/** Checks an answer against today's OpenAPI document. */
+export const expectDescribed: AnswerCheck = (head) => {
+  const file = 'src/sidecar/openapi.json';
+  current ??= describedBy(JSON.parse(JSON.stringify(require(`../../${file}`)), tighten), file);
+  return current(head);
+};
+
+/** Checks answers against any OpenAPI document, which failures call `title`. */
+export function describedBy(document: any, title: string): AnswerCheck {
+  const ajv = compile(document);
+  return (head) => checkAnswer(document, ajv, title, head);
+}
+
 /**
  * Throws unless the OpenAPI document allows this status and these headers. Returns the same check
  * for the body, or for each line of a stream. Routes that it doesn't describe pass.
  */
-export function expectDescribed({ method, path, status, headers }: Head): (body: unknown) => void {
-  const { document, ajv } = (loaded ??= load());
+function checkAnswer(
+  document: any,
+  ajv: Ajv2020,
+  title: string,
+  head: Head,
+): (body: unknown) => void {
+  const { method, path, status, headers } = head;
   const fail = (what: string): never => {
-    throw new Error(`${method} ${path} gave ${status} against src/sidecar/openapi.json: ${what}`);
+    throw new Error(`${method} ${path} gave ${status} against ${title}: ${what}`);
   };
   const route = path.replace(/\?.*/s, '').replace(/(?<=.)\/$/, '');
   const template = Object.keys(document.paths).find((candidate) =>

@@ -2,7 +2,7 @@ import { type IncomingHttpHeaders, type IncomingMessage, request } from 'node:ht
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { onCleanUp } from './cleanup.ts';
-import { expectDescribed } from './conformance.ts';
+import { type AnswerCheck, expectDescribed } from './conformance.ts';
 
 export interface Answer {
   status: number;
@@ -19,10 +19,10 @@ export interface RequestOptions {
 const bodyChecks = new WeakMap<IncomingMessage, (body: unknown) => void>();
 
 /** In tests, each answer of the lock API must be as its OpenAPI document says. */
-function checkHead(method: string, path: string, response: IncomingMessage) {
+function checkHead(check: AnswerCheck, method: string, path: string, response: IncomingMessage) {
   const { statusCode: status = 0, headers } = response;
   if (!process.env.VITEST) return response;
-  bodyChecks.set(response, expectDescribed({ method, path, status, headers }));
+  bodyChecks.set(response, check({ method, path, status, headers }));
   return response;
 }
 
@@ -37,9 +37,11 @@ async function readAnswer(response: IncomingMessage): Promise<Answer> {
 /** Calls `HOST:PORT` or `unix:PATH`, each time on a connection of its own, as curl would. */
 export class HttpClient {
   readonly address: string;
+  readonly #check: AnswerCheck;
 
-  constructor(address: string) {
+  constructor(address: string, check = expectDescribed) {
     this.address = address;
+    this.#check = check;
   }
 
   get url() {
@@ -56,7 +58,7 @@ export class HttpClient {
       request(isSocket ? 'http://localhost' : this.url, settings, resolve)
         .on('error', reject)
         .end(isRaw ? body : JSON.stringify(body));
-    }).then((response) => checkHead(method, path, response));
+    }).then((response) => checkHead(this.#check, method, path, response));
   }
 
   async request(method: string, path: string, body?: unknown, options?: RequestOptions) {

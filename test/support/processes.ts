@@ -30,9 +30,9 @@ export function startProcess(program: string, args: string[], options: ChildOpti
   return child;
 }
 
-export function startLeasehold(args: string[], options: ChildOptions = {}) {
+export function startLeasehold(args: string[], options: ChildOptions = {}, file = executable()) {
   const name = `leasehold ${args[0]}`;
-  return startProcess(process.execPath, [executable(), ...args], { name, ...options });
+  return startProcess(process.execPath, [file, ...args], { name, ...options });
 }
 
 export interface RunOptions {
@@ -87,6 +87,8 @@ export interface ServerOptions {
   kubeconfig?: string;
   args?: string[];
   env?: NodeJS.ProcessEnv;
+  /** The `leasehold.js` of another build. */
+  executable?: string;
 }
 
 let lastStart: Promise<unknown> = Promise.resolve();
@@ -101,9 +103,8 @@ function startServer(command: string, defaults: string[], options: ServerOptions
 async function launchServer(command: string, defaults: string[], options: ServerOptions) {
   const args = [command, '--metrics-listen=127.0.0.1:0', ...defaults, ...(options.args ?? [])];
   const KUBECONFIG = options.kubeconfig ?? options.in?.kubeconfig;
-  const child = startLeasehold(args, {
-    env: { ...(KUBECONFIG && { KUBECONFIG }), ...options.env },
-  });
+  const env = { ...(KUBECONFIG && { KUBECONFIG }), ...options.env };
+  const child = startLeasehold(args, { env }, options.executable);
   const metrics = new HttpClient(await listening(child, 'metrics'));
   return Object.assign(child, { metrics, logs: () => logsOf(child) });
 }

@@ -16,6 +16,11 @@ export interface StoreUnderTest {
 
 const OPTIONS = { timeoutMs: 30_000 };
 
+const CARRIED = 'example.com/carried-a';
+
+/** Text that a careless edit of JSON would damage, or would take for a part of the document. */
+const AWKWARD = `{"annotations":{},"${CARRIED}":"x"} \\1 \\& $& %1 \u0000\n\u2028 é🔒 / \\" \\`;
+
 const documentOf = (text: string) => ({
   annotations: { 'example.com/note': text },
   spec: { holderIdentity: '', leaseDurationSeconds: 15 },
@@ -44,8 +49,10 @@ export function storeContract(setUp: () => StoreUnderTest | Promise<StoreUnderTe
       if (copy.kind === 'failed') throw new Error(copy.detail);
       return copy;
     };
+    const annotate = async (base: Present, text: string, name = CARRIED) =>
+      present(await store.annotate(address, base, { name, text }, OPTIONS));
     const collect = () => subject.collect(address);
-    return { store, peer, address, unique, keysOf, create, write, read, collect };
+    return { store, peer, address, unique, keysOf, create, write, annotate, read, collect };
   }
 
   promise('a record is absent until it is made, and is made empty', async ({ create, read }) => {
@@ -137,6 +144,76 @@ export function storeContract(setUp: () => StoreUnderTest | Promise<StoreUnderTe
     for (const base of [first, last]) {
       expect((await store.write(address, base, documentOf('late'), OPTIONS)).kind).toBe('conflict');
     }
+  });
+
+  promise('an annotation is set on an outdated copy, and all else is kept', async (subject) => {
+    const { store, address, create, write, annotate, read } = subject;
+    const outdated = await create();
+    let last = await write(outdated, AWKWARD);
+    const { annotations, spec } = last.document;
+    for (const text of [AWKWARD, 'short', '', AWKWARD.repeat(200), 'last']) {
+      const annotated = await annotate(outdated, text);
+      expect(annotated.version).toBeGreaterThan(last.version);
+      expect(annotated.uid).toBe(outdated.uid);
+      const document = { annotations: { ...annotations, [CARRIED]: text }, spec };
+      const copy = present(await read());
+      expect([annotated.document, copy.document]).toEqual([document, document]);
+      expect(copy.version).toBe(annotated.version);
+      // A write that hasn't seen the annotation can't drop it.
+      expect((await store.write(address, last, EMPTY_DOCUMENT, OPTIONS)).kind).toBe('conflict');
+      last = annotated;
+    }
+    expect((await write(last, 'consumed')).document).toEqual(documentOf('consumed'));
+  });
+
+  promise('annotations that are set at once on an empty record all land', async (subject) => {
+    const made = await subject.create();
+    const names = ['', 'a', 'aa', '.a', '-a', 'b'].map((end) => CARRIED + end);
+    await Promise.all(names.map((name) => subject.annotate(made, name, name)));
+    const annotations = Object.fromEntries(names.map((name) => [name, name]));
+    expect(present(await subject.read()).document).toEqual({ annotations, spec: {} });
+  });
+
+  promise('an annotation and a write that race never undo each other', async (subject) => {
+    const { peer, address, create, annotate, read } = subject;
+    let base = await create();
+    for (let round = 0; round < 10; round++) {
+      const [written] = await Promise.all([
+        peer.write(address, base, documentOf(`${round}`), OPTIONS),
+        annotate(base, `${round}`),
+      ]);
+      const { annotations, spec } = (written.kind === 'present' ? written : base).document;
+      base = present(await read());
+      const expected = { annotations: { ...annotations, [CARRIED]: `${round}` }, spec };
+      expect(base.document).toEqual(expected);
+    }
+  });
+
+  promise('an annotation reaches neither a record that has gone nor the next', async (subject) => {
+    const { store, address, create, read, collect } = subject;
+    const first = await create();
+    const late = () => store.annotate(address, first, { name: CARRIED, text: 'late' }, OPTIONS);
+    await collect();
+    expect((await late()).kind).toBe('conflict');
+    expect((await read()).kind).toBe('absent');
+    const { version } = await create();
+    expect((await late()).kind).toBe('conflict');
+    const copy = present(await read());
+    expect([copy.version, copy.document]).toEqual([version, EMPTY_DOCUMENT]);
+  });
+
+  promise('a watch is told of an annotation, small or large', async (subject) => {
+    const made = await subject.create();
+    const copies: Copy[] = [];
+    const watch = subject.peer.watch(subject.address, (copy) => copies.push(copy));
+    await eventually(() => copies.length > 0);
+    for (const text of [AWKWARD, 'é'.repeat(8000)]) {
+      const { version, document } = await subject.annotate(made, text);
+      const told = expect.objectContaining({ version, document });
+      // Sooner than a watch's regular read, so it is the announcement that brings it.
+      await eventually(() => expect(copies).toContainEqual(told), { timeoutMs: 14_000 });
+    }
+    watch.close();
   });
 
   promise('any text is a key, with a record of its own', async (subject) => {

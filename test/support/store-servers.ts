@@ -15,6 +15,8 @@ const NOBODY = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : undefin
 export interface ServerSettings {
   /** Accept TLS alone, with this PEM pair. */
   tls?: { cert: string; key: string };
+  /** PostgreSQL: the lines of `pg_hba.conf`. */
+  rules?: string[];
   /** More arguments for the server. */
   args?: string[];
 }
@@ -113,7 +115,7 @@ export async function startPostgres(settings: ServerSettings & { fsync?: boolean
   const initdb = startProcess(join(bin, 'initdb'), [...setUp, '-E', 'UTF8', directory], asOwner);
   if ((await initdb.exited).code !== 0) throw initdb.failure('failed');
   const rule = `${tls ? 'hostssl' : 'host'} all all 127.0.0.1/32 scram-sha-256\n`;
-  writeFileSync(join(directory, 'pg_hba.conf'), rule);
+  writeFileSync(join(directory, 'pg_hba.conf'), settings.rules?.join('\n') ?? rule);
   const options = {
     listen_addresses: '127.0.0.1',
     unix_socket_directories: '',

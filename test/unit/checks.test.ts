@@ -16,6 +16,12 @@ describe.concurrent('the layout check', () => {
     ['lock/deep/a.ts', "export * from '../../engine/a.ts';", 'lock may not import ../../engine'],
     ['client/a.ts', "await import('../sidecar/a.ts');", 'client may not import ../sidecar'],
     ['engine/a.ts', "import 'node:timers';", 'engine may not import node:timers'],
+    ['engine/record/a.ts', "import '../keys/a.ts';", 'engine may not import ../keys'],
+    ['engine/keys/a.ts', "import '../requests/a.ts';", 'engine may not import ../requests'],
+    ['engine/store.ts', "import './record/a.ts';", 'engine may not import ./record'],
+    ['engine/requests/a.ts', "import '../engine.ts';", 'engine may not import ../engine.ts'],
+    ['operator/runtime/a.ts', "import '../reconcile/a.ts';", 'may not import ../reconcile'],
+    ['cli/a.ts', "import type { A } from './a.ts';", 'an import circle: cli/a.ts -> cli/a.ts'],
     ['extra/a.ts', '', 'extra is not a part of the layout'],
   ])('refuses %s with %s', async (file, content, message) => {
     expect(await checkLayout(file, content)).toMatchObject({

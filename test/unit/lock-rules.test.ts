@@ -4,7 +4,7 @@ import { patchData } from '../../src/lock/data.ts';
 import { yieldDemands } from '../../src/lock/demands.ts';
 import { waitersInOrder } from '../../src/lock/describe.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../../src/lock/document.ts';
-import { type Applicant, Draft } from '../../src/lock/draft.ts';
+import { type Applicant, Transaction } from '../../src/lock/transaction.ts';
 import { DEFAULT_POLICY } from '../../src/lock/policy.ts';
 import { EMPTY_STATE, type LockRecord, RECORD_LIMITS } from '../../src/lock/record.ts';
 import { ANNOTATION } from '../../src/protocol/names.ts';
@@ -20,7 +20,7 @@ function read(document: LockDocument, policy: Partial<Policy> = {}) {
 }
 
 function draftOf(record: LockRecord, version = 100n, random = () => dice.fraction()) {
-  return new Draft(record, { version, wallMs: 0, random, newId: () => dice.id() });
+  return new Transaction(record, { version, wallMs: 0, random, newId: () => dice.id() });
 }
 
 /** "p1" is pod p's first request, "p1:5" has priority 5, and "p1~" is shared. */

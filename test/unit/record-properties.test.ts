@@ -1,8 +1,9 @@
 import { expect, test } from 'vitest';
 import { decode, encode } from '../../src/lock/codec.ts';
 import { describeHolders, describeWaiters } from '../../src/lock/describe.ts';
-import { sweep } from '../../src/lock/draft.ts';
-import { Sightings } from '../../src/lock/sightings.ts';
+import {} from '../../src/lock/transaction.ts';
+import { sweep } from '../../src/lock/upkeep.ts';
+import { ExpiryTracker } from '../../src/lock/expiry.ts';
 import { ANNOTATION } from '../../src/protocol/names.ts';
 import lease from '../fixtures/lease-format-1.json' with { type: 'json' };
 import { anyText, fc } from '../support/property.ts';
@@ -44,11 +45,11 @@ const state = fc
 /** What a bystander writes once every holder has been silent for ever. */
 function swept(decoded: ReturnType<typeof read>, version: bigint) {
   if (decoded.kind !== 'record') throw new Error(decoded.detail);
-  const sightings = new Sightings();
-  sightings.observe(decoded.record, 0);
+  const expiry = new ExpiryTracker();
+  expiry.observe(decoded.record, 0);
   let ids = 0;
   const context = { version, wallMs: 0, random: () => 0.5, newId: () => `new-${ids++}` };
-  return sweep(decoded.record, sightings.expired(Infinity), context) ?? decoded.record;
+  return sweep(decoded.record, expiry.expired(Infinity), context) ?? decoded.record;
 }
 
 test('a record is written back as it was read, with the fields and annotations of others', async () => {

@@ -27,6 +27,7 @@ test.for([
   ['redis://:hunter2@cache', 'NAME=URL'],
   ['redis://:hunter2=@cache', 'NAME=URL'],
   ['Orders=redis://:hunter2@cache', 'DNS label'],
+  ['a.b=redis://:hunter2@cache', 'DNS label'],
   ['kubernetes=redis://:hunter2@cache', 'means Leases'],
   ['a=redis://cache,a=redis://:hunter2@cache', 'named twice'],
   ['a=mysql://u:hunter2@db', 'must start with'],
@@ -43,7 +44,10 @@ test.for([
   ['a=postgres://u:hunter2@one,two/db', 'one host'],
   ['a=postgres://db/shop', 'name a user'],
   ['a=postgres://u@db?hunter2=1', 'unknown parameter'],
-  ['a=postgres://u:hunter2@db?sslmode=prefer', 'sslmode'],
+  ['a=postgres://u:hunter2@db?sslmode=preferred', 'sslmode'],
+  ['a=rediss://:hunter2@cache?sslmode=prefer', 'one of require, verify-ca, verify-full'],
+  ['a=rediss://:hunter2@cache?sslmode=verify-ca', 'needs sslrootcert'],
+  ['a=rediss://:hunter2@cache?sslmode=require&sslrootcert=system', 'sslmode=verify-full'],
   ['a=postgres://u:hunter2@db?pool=0', 'pool'],
 ] as const)('%s is refused with its cause, and without its password', ([text, cause]) => {
   const parse = () => parseStores(text);

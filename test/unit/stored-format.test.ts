@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { keySpaceOf, pinOf } from '../../src/engine/pin.ts';
+import { keySpaceOf, pinOf } from '../../src/engine/keys/pin.ts';
 import { decode, encode } from '../../src/lock/codec.ts';
 import { describeHolders, describeWaiters } from '../../src/lock/describe.ts';
-import { Draft } from '../../src/lock/draft.ts';
-import { Sightings } from '../../src/lock/sightings.ts';
-import { copyOf, leaseName } from '../../src/stores/lease-object.ts';
+import { Transaction } from '../../src/lock/transaction.ts';
+import { ExpiryTracker } from '../../src/lock/expiry.ts';
+import { copyOf, leaseName } from '../../src/stores/lease/object.ts';
 import pinned from '../fixtures/lease-format-1-pinned.json' with { type: 'json' };
 import lease from '../fixtures/lease-format-1.json' with { type: 'json' };
 
@@ -61,16 +61,16 @@ test('format 1 is read: policy, holders, waiters, data and requests', () => {
 });
 
 test("format 1's holders expire by their own durations", () => {
-  const sightings = new Sightings();
-  sightings.observe(record, 0);
-  const expired = [14_999, 15_000, 20_000, 45_000].map((now) => sightings.expired(now).length);
+  const expiry = new ExpiryTracker();
+  expiry.observe(record, 0);
+  const expired = [14_999, 15_000, 20_000, 45_000].map((now) => expiry.expired(now).length);
   expect(expired).toEqual([0, 1, 2, 3]);
 });
 
 test("format 1's tokens and tickets are continued exactly, past 64 bits", () => {
   const resumed = { ...record, policy: { ...record.policy, suspend: false } };
   const context = { version: copy.version, wallMs: 0, random: () => 0, newId: () => 'new' };
-  const draft = new Draft(resumed, context);
+  const draft = new Transaction(resumed, context);
   for (const { id } of record.state.holders) draft.release(id);
   draft.promote();
   draft.join({ ...record.state.waiters[1]!, id: 'late', ticket: undefined }, true);

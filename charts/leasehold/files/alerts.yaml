@@ -1,18 +1,24 @@
 # Sidecar series need a `namespace` target label, which a PodMonitor adds. The operator's series
-# name a lock's namespace in `lock_namespace`; the recording rules give both the same labels.
+# name a lock's namespace in `lock_namespace`; the recording rules give both the same labels. A sidecar
+# whose locks are in another namespace needs `lock_namespace` as a target label too.
 groups:
   - name: leasehold
     rules:
       - record: leasehold:election_leaders
         expr: |
           sum by (lock_namespace, lock) (
-            label_replace(leasehold_election_is_leader{lock!="_other"}, "lock_namespace", "$1", "namespace", "(.*)")
+            label_replace(leasehold_election_is_leader{lock!="_other", lock_namespace=""}, "lock_namespace", "$1", "namespace", "(.*)")
+            or leasehold_election_is_leader{lock!="_other", lock_namespace!=""}
           )
       - record: leasehold:renewals:rate2m
         expr: |
           sum by (lock_namespace, lock, pod, result) (
-            label_replace(rate(leasehold_renewals_total[2m]), "lock_namespace", "$1", "namespace", "(.*)")
+            label_replace(rate(leasehold_renewals_total{lock_namespace=""}[2m]), "lock_namespace", "$1", "namespace", "(.*)")
+            or rate(leasehold_renewals_total{lock_namespace!=""}[2m])
           )
+      # The chart's value prometheusRule.durableHoldExpectedSeconds replaces this number.
+      - record: leasehold:durable_hold_expected_seconds
+        expr: vector(21600)
 
       - alert: LeaseholdNoLeader
         expr: |
@@ -42,6 +48,15 @@ groups:
         annotations:
           summary: 'Lock {{ $labels.lock_namespace }}/{{ $labels.lock }} has had one holder for over an hour.'
 
+      - alert: LeaseholdDurableHoldTooOld
+        expr: |
+          max by (lock_namespace, lock) (leasehold_lock_oldest_durable_hold_seconds{lock!="_other"})
+          > scalar(max(leasehold:durable_hold_expected_seconds))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A durable hold of {{ $labels.lock_namespace }}/{{ $labels.lock }} has stood for {{ $value | humanizeDuration }}, which is longer than expected.'
+
       - alert: LeaseholdWaiterStarving
         expr: |
           max by (lock_namespace, lock) (leasehold_lock_oldest_wait_seconds{lock!="_other"}) > 900
@@ -52,14 +67,37 @@ groups:
         annotations:
           summary: 'A request for {{ $labels.lock_namespace }}/{{ $labels.lock }} has waited for over 15 minutes.'
 
+      # Shards are unowned for a moment in every hand-over, and on purpose in a suspended group.
+      - alert: LeaseholdShardsUnowned
+        expr: |
+          max by (lock_namespace, lock) (leasehold_lock_unowned_shards) > 0
+          unless on (lock_namespace, lock) leasehold_lock_suspended{lock!="_other"} == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Group {{ $labels.lock_namespace }}/{{ $labels.lock }} has no owner for {{ $value }} of its shards.'
+
+      # A holder that tolerates outages may renew only once a minute, so one retry would be half of
+      # its renewals. It counts only once none has worked for two minutes.
       - alert: LeaseholdRenewalsFailing
         expr: |
           sum without (result) (leasehold:renewals:rate2m{result="error"})
           / sum without (result) (leasehold:renewals:rate2m) > 0.2
+          unless on (lock_namespace, lock, pod) (
+            leasehold:renewals:rate2m{result="ok"} > 0
+            and on (lock_namespace, lock) last_over_time(leasehold_lock_outage_tolerant[5m]) == 1
+          )
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.pod }} fails over a fifth of its renewals of {{ $labels.lock_namespace }}/{{ $labels.lock }}.'
+
+      - alert: LeaseholdNotOutageTolerant
+        expr: min by (lock_namespace, lock) (leasehold_lock_outage_tolerant) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Lock {{ $labels.lock_namespace }}/{{ $labels.lock }} has an outage tolerance, but an outage would end its hold.'
 
       - alert: LeaseholdLockUnusable
         expr: |

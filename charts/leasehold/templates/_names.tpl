@@ -41,3 +41,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "leasehold.ownCertificate" -}}
 {{- if and .Values.webhook.enabled (not .Values.webhook.certManager.enabled) }}true{{ end -}}
 {{- end }}
+
+{{/*
+Takes the root and the name of a switch that is on by default. Not empty when it is on. The switch
+may be missing altogether, since `helm upgrade --reuse-values` leaves out a newer chart's defaults.
+*/}}
+{{- define "leasehold.isOn" -}}
+{{- if dig "enabled" true (get (first .).Values (last .) | default dict) }}true{{ end -}}
+{{- end }}

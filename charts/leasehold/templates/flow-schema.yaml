@@ -31,7 +31,7 @@ spec:
       resourceRules:
         - apiGroups: [coordination.k8s.io]
           resources: [leases]
-          verbs: [get, list, watch, create, update]
+          verbs: [get, list, watch, create, update, patch]
           {{- with .Values.watchNamespaces }}
           namespaces: {{ append . $.Release.Namespace | uniq | toJson }}
           {{- else }}

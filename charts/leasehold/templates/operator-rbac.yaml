@@ -29,7 +29,7 @@ subjects:
   verbs: [update]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
@@ -37,6 +37,15 @@ subjects:
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, patch]
+{{- else if or (include "leasehold.isOn" (list . "crashFailover")) (include "leasehold.isOn" (list . "boundTo")) }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch]
+{{- end }}
+{{- if include "leasehold.isOn" (list . "boundTo") }}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch]
 {{- end }}
 {{- if .Values.lockRoles.enabled }}
 # Without escalate and bind, it can grant nothing that it lacks.
@@ -46,11 +55,17 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{- define "leasehold.rules.nodes" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+{{- end }}
+
 {{- define "leasehold.rules.own" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ include "leasehold.operatorName" . }}]
-  verbs: [get, list, watch, create, update]
+  verbs: [get, list, watch, create, update, patch]
 {{- if include "leasehold.ownCertificate" . }}
 - apiGroups: [""]
   resources: [secrets]
@@ -75,6 +90,9 @@ metadata:
   labels: {{- include "leasehold.labels" . | nindent 4 }}
 {{- range .Values.watchNamespaces | default (list "") }}
 {{- include "leasehold.grant" (dict "root" $ "name" $name "namespace" . "rules" "leasehold.rules.locks") }}
+{{- end }}
+{{- if and (include "leasehold.isOn" (list . "boundTo")) (dig "nodes" true (.Values.boundTo | default dict)) }}
+{{- include "leasehold.grant" (dict "root" . "name" (printf "%s-nodes" $name) "rules" "leasehold.rules.nodes") }}
 {{- end }}
 {{- include "leasehold.grant" (dict "root" . "name" (printf "%s-own" $name) "namespace" .Release.Namespace "rules" "leasehold.rules.own") }}
 {{- if include "leasehold.ownCertificate" . }}

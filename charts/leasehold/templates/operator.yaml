@@ -23,7 +23,12 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      {{- with $operator.podSecurityContext }}
+      {{- $security := $operator.podSecurityContext | default dict }}
+      {{- /* OpenShift's older restricted SCC refuses a pod that names a profile, and the newer one sets this one itself. */}}
+      {{- if and (.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (dig "type" "" ($security.seccompProfile | default dict)) "RuntimeDefault") }}
+      {{- $security = omit $security "seccompProfile" }}
+      {{- end }}
+      {{- with $security }}
       securityContext: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}
@@ -46,6 +51,12 @@ spec:
             {{- end }}
             {{- if not .Values.holderLabels.enabled }}
             - --disable-holder-labels
+            {{- end }}
+            {{- if not (include "leasehold.isOn" (list . "crashFailover")) }}
+            - --crash-failover=false
+            {{- end }}
+            {{- if not (include "leasehold.isOn" (list . "boundTo")) }}
+            - --bound-to=false
             {{- end }}
             {{- if not .Values.lockRoles.enabled }}
             - --disable-roles

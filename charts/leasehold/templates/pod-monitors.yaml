@@ -32,4 +32,9 @@ spec:
   podMetricsEndpoints:
     - port: leasehold
       interval: {{ .Values.podMonitor.interval }}
+      # The alerts need to know when a pod's locks are in another namespace.
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_annotation_leasehold_dev_namespace]
+          targetLabel: lock_namespace
 {{- end }}

@@ -17,9 +17,12 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: {{ $name }}
   labels: {{- include "leasehold.labels" . | nindent 4 }}
+  {{- $annotations := deepCopy (.Values.webhook.annotations | default dict) }}
   {{- if .Values.webhook.certManager.enabled }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace $name) }}
+  {{- end }}
+  {{- with $annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 webhooks:
   - name: inject.leasehold.dev
@@ -27,7 +30,7 @@ webhooks:
     sideEffects: None
     # A pod that asked for the sidecar must not run without it.
     failurePolicy: Fail
-    # Called again after a mesh's injector, to move the sidecar behind the proxy.
+    # Called again after other webhooks, to mend what they changed in the sidecar.
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     clientConfig:

@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers';
 /** How to reach an API server, and as whom. */
 export interface Access {
   readonly server: string;
-  /** PEM. */
+  /** The server's CA certificate, as PEM. */
   readonly ca: string;
   readonly token: string;
 }
@@ -19,7 +19,9 @@ const TIMEOUT_MS = 30_000;
 
 const agent = new Agent({ keepAlive: true, timeout: 4000 });
 
-/** One plain call, for setting a cluster up. A string is sent as it is, anything else as JSON. */
+/**
+ * Makes one API call, for setting a cluster up. A string body is sent as it is, any other as JSON.
+ */
 export function callApi(
   access: Access,
   method: string,

@@ -3,11 +3,14 @@ import { EventEmitter } from 'node:events';
 import { basename } from 'node:path';
 import { createInterface } from 'node:readline';
 
-/** Servers log without end, and only the recent past explains a failure. */
+/**
+ * How many lines of output are kept. Servers log without end, and only their recent lines explain a
+ * failure.
+ */
 const KEPT_LINES = 20_000;
 
 export interface ChildOptions {
-  /** For messages. By default the program's name. */
+  /** The name used in messages. By default it is the program's. */
   readonly name?: string;
   readonly env?: NodeJS.ProcessEnv;
   readonly cwd?: string;
@@ -31,7 +34,8 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
 
   static start(program: string, args: readonly string[], options: ChildOptions = {}): Child {
     const { name = basename(program), ...spawnOptions } = options;
-    // In a group of its own, Ctrl-C doesn't reach it, so that the parts can stop in order.
+    // The child gets its own process group, which Ctrl-C doesn't reach, so that the servers can be
+    // stopped in order.
     return new Child(name, spawn(program, args, { ...spawnOptions, detached: true }));
   }
 
@@ -43,7 +47,7 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
       if (input) createInterface({ input }).on('line', (line) => this.#keep(line));
     }
     spawned.on('error', (error) => this.#keep(error.message));
-    if (spawned.pid !== undefined) tether(spawned, spawned.pid);
+    if (spawned.pid !== undefined) killOnOurExit(spawned, spawned.pid);
     this.exited = new Promise((resolve) => {
       spawned.on('close', (code, signal) => {
         this.#running = false;
@@ -64,8 +68,8 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
     this.process.kill(signal);
   }
 
-  /** Sends `signal`, also to a paused process, and SIGKILL if it outlives `patienceMs`. */
-  async stop(signal: NodeJS.Signals = 'SIGTERM', patienceMs = 10_000): Promise<Exit> {
+  /** Sends `signal`, and SIGKILL after `timeoutMs`. A paused process is resumed to receive it. */
+  async stop(signal: NodeJS.Signals = 'SIGTERM', timeoutMs = 10_000): Promise<Exit> {
     this.signal(signal);
     this.signal('SIGCONT');
     const timer = setTimeout(() => {
@@ -73,7 +77,7 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
       // A grandchild may hold these open.
       this.process.stdout?.destroy();
       this.process.stderr?.destroy();
-    }, patienceMs);
+    }, timeoutMs);
     return this.exited.finally(() => clearTimeout(timer));
   }
 
@@ -86,7 +90,7 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
     return new Error([`${this.name} ${what}`, ...this.lines.slice(-15)].join('\n  '));
   }
 
-  /** Polls until `probe` gives something, and fails as soon as the process has ended. */
+  /** Polls until `probe` returns a value. It fails on a timeout, or as soon as the process ends. */
   async until<T>(
     what: string,
     probe: () => T | undefined | false | Promise<T | undefined | false>,
@@ -109,8 +113,11 @@ export class Child extends EventEmitter<{ line: [line: string] }> {
   }
 }
 
-/** The shell's `read` returns only when the kernel closes our end of its input, as we die. */
-function tether(child: ChildProcess, pid: number): void {
+/**
+ * Kills the child's process group when this process dies, even by SIGKILL. A shell waits in `read`
+ * on a pipe from this process, which returns only when the kernel closes that pipe.
+ */
+function killOnOurExit(child: ChildProcess, pid: number): void {
   const guard = spawn('/bin/sh', ['-c', 'read _; kill -s KILL -- "-$0"', String(pid)], {
     stdio: ['pipe', 'ignore', 'ignore'],
     detached: true,

@@ -20,10 +20,12 @@ export interface ControlPlaneOptions {
   readonly apiServerArgs?: readonly string[];
   /** Skips etcd's flushes to disk: right for tests, wrong for measuring a write. */
   readonly skipFsync?: boolean;
+  /** How many of each to run. By default one. All API servers have the same certificate. */
+  readonly replicas?: { readonly etcd: number; readonly apiServers: number };
 }
 
 /** One server, which comes back with the same address and data. */
-export class Part {
+export class Component {
   readonly #program: string;
   readonly #args: readonly string[];
   readonly #isReady: () => Promise<boolean>;
@@ -56,15 +58,41 @@ export class Part {
   }
 }
 
+interface Ports {
+  readonly etcd: readonly { readonly client: number; readonly peer: number }[];
+  readonly api: readonly number[];
+}
+
+export type Replica = Component & { readonly url: string };
+
+async function freePorts({ etcd, apiServers } = { etcd: 1, apiServers: 1 }): Promise<Ports> {
+  const member = async (): Promise<Ports['etcd'][number]> => ({
+    client: await freePort(),
+    peer: await freePort(),
+  });
+  return {
+    etcd: await Promise.all(Array.from({ length: etcd }, member)),
+    api: await Promise.all(Array.from({ length: apiServers }, () => freePort())),
+  };
+}
+
+function first<T>([item]: readonly T[]): T {
+  if (item === undefined) throw new Error('a control plane needs an etcd and an API server');
+  return item;
+}
+
 /** A real etcd and kube-apiserver with RBAC, whose data lasts until `stop`. */
 export class ControlPlane {
   readonly directory: string;
   /** The administrator's. */
   readonly kubeconfig: string;
+  readonly etcdMembers: readonly Replica[];
+  readonly apiServers: readonly Replica[];
+  /** These three are of the first replica. */
   readonly etcdUrl: string;
-  readonly etcd: Part;
-  readonly apiServer: Part;
-  readonly controllerManager: Part | undefined;
+  readonly etcd: Component;
+  readonly apiServer: Component;
+  readonly controllerManager: Component | undefined;
   readonly #options: ControlPlaneOptions;
   readonly #caFile: string;
   #access: Access;
@@ -76,7 +104,7 @@ export class ControlPlane {
       apiServer: await findProgram('kube-apiserver'),
       manager: options.controllers && (await findProgram('kube-controller-manager')),
     };
-    const ports = { client: await freePort(), peer: await freePort(), api: await freePort() };
+    const ports = await freePorts(options.replicas);
     const directory = await mkdtemp(join(tmpdir(), 'leasehold-cluster-'));
     const plane = new ControlPlane(directory, programs, ports, options);
     const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
@@ -88,57 +116,75 @@ export class ControlPlane {
   private constructor(
     directory: string,
     programs: { etcd: string; apiServer: string; manager: string | undefined },
-    ports: { client: number; peer: number; api: number },
+    ports: Ports,
     options: ControlPlaneOptions,
   ) {
     const address = options.address ?? LOOPBACK;
-    const peerUrl = `http://${LOOPBACK}:${ports.peer}`;
+    const local = (port: number): string => `http://${LOOPBACK}:${port}`;
+    const peers = ports.etcd.map(({ peer }, index) => `etcd-${index}=${local(peer)}`);
     const signingKey = join(directory, 'sa.key');
     this.directory = directory;
     this.kubeconfig = join(directory, 'kubeconfig');
-    this.etcdUrl = `http://${LOOPBACK}:${ports.client}`;
     this.#options = options;
     this.#caFile = join(directory, 'apiserver.crt');
-    this.#access = { server: `https://${address}:${ports.api}`, ca: '', token: randomUUID() };
+    this.#access = {
+      server: `https://${address}:${first(ports.api)}`,
+      ca: '',
+      token: randomUUID(),
+    };
 
-    this.etcd = new Part(
-      programs.etcd,
-      [
-        `--data-dir=${join(directory, 'etcd')}`,
-        `--listen-client-urls=${this.etcdUrl}`,
-        `--advertise-client-urls=${this.etcdUrl}`,
-        `--listen-peer-urls=${peerUrl}`,
-        `--initial-advertise-peer-urls=${peerUrl}`,
-        `--initial-cluster=default=${peerUrl}`,
-        ...(options.skipFsync ? ['--unsafe-no-fsync'] : []),
-      ],
-      async () => (await fetch(`${this.etcdUrl}/health`, { signal: AbortSignal.timeout(5000) })).ok,
-    );
-    this.apiServer = new Part(
-      programs.apiServer,
-      [
-        `--etcd-servers=${this.etcdUrl}`,
-        `--cert-dir=${directory}`,
-        `--bind-address=${address}`,
-        `--advertise-address=${address}`,
-        `--secure-port=${ports.api}`,
-        `--token-auth-file=${join(directory, 'tokens.csv')}`,
-        '--authorization-mode=RBAC',
-        `--service-account-key-file=${signingKey}`,
-        `--service-account-signing-key-file=${signingKey}`,
-        '--service-account-issuer=https://kubernetes.default.svc',
-        `--service-cluster-ip-range=${SERVICE_RANGE}`,
-        // The `kubernetes` Service can't have a loopback endpoint.
-        ...(address === LOOPBACK ? ['--endpoint-reconciler-type=none'] : []),
-        ...(options.apiServerArgs ?? []),
-      ],
-      async () => {
-        this.#access = { ...this.#access, ca: await readFile(this.#caFile, 'utf8') };
-        return (await this.#serves('/readyz')) && this.#serves('/api/v1/namespaces/default');
-      },
-    );
+    this.etcdMembers = ports.etcd.map(({ client, peer }, index) => {
+      const [url, peerUrl] = [local(client), local(peer)];
+      const component = new Component(
+        programs.etcd,
+        [
+          `--name=etcd-${index}`,
+          `--data-dir=${join(directory, `etcd-${index}`)}`,
+          `--listen-client-urls=${url}`,
+          `--advertise-client-urls=${url}`,
+          `--listen-peer-urls=${peerUrl}`,
+          `--initial-advertise-peer-urls=${peerUrl}`,
+          `--initial-cluster=${peers.join(',')}`,
+          ...(options.skipFsync ? ['--unsafe-no-fsync'] : []),
+        ],
+        async () => (await fetch(`${url}/health`, { signal: AbortSignal.timeout(5000) })).ok,
+      );
+      return Object.assign(component, { url });
+    });
+    this.apiServers = ports.api.map((port) => {
+      const url = `https://${address}:${port}`;
+      const component = new Component(
+        programs.apiServer,
+        [
+          `--etcd-servers=${this.etcdMembers.map((member) => member.url).join(',')}`,
+          `--cert-dir=${directory}`,
+          `--bind-address=${address}`,
+          `--advertise-address=${address}`,
+          `--secure-port=${port}`,
+          `--token-auth-file=${join(directory, 'tokens.csv')}`,
+          '--authorization-mode=RBAC',
+          `--service-account-key-file=${signingKey}`,
+          `--service-account-signing-key-file=${signingKey}`,
+          '--service-account-issuer=https://kubernetes.default.svc',
+          `--service-cluster-ip-range=${SERVICE_RANGE}`,
+          // The `kubernetes` Service can't have a loopback endpoint.
+          ...(address === LOOPBACK ? ['--endpoint-reconciler-type=none'] : []),
+          ...(options.apiServerArgs ?? []),
+        ],
+        async () => {
+          this.#access = { ...this.#access, ca: await readFile(this.#caFile, 'utf8') };
+          return (
+            (await this.#serves('/readyz', url)) && this.#serves('/api/v1/namespaces/default', url)
+          );
+        },
+      );
+      return Object.assign(component, { url });
+    });
+    this.etcd = first(this.etcdMembers);
+    this.etcdUrl = first(this.etcdMembers).url;
+    this.apiServer = first(this.apiServers);
     this.controllerManager = programs.manager
-      ? new Part(
+      ? new Component(
           programs.manager,
           [
             `--kubeconfig=${this.kubeconfig}`,
@@ -160,8 +206,9 @@ export class ControlPlane {
   }
 
   async start(): Promise<void> {
-    await this.etcd.start();
-    await this.apiServer.start();
+    // No member is ready without a majority, and the first API server makes the certificate.
+    await Promise.all(this.etcdMembers.map((member) => member.start()));
+    for (const server of this.apiServers) await server.start();
     await writeFile(this.kubeconfig, kubeconfigFor(this.access), { mode: 0o600 });
     const { crdDirectory } = this.#options;
     if (crdDirectory !== undefined) await this.#applyCrds(crdDirectory);
@@ -170,13 +217,12 @@ export class ControlPlane {
 
   async stop(): Promise<void> {
     await this.controllerManager?.stop();
-    await this.apiServer.stop();
-    await this.etcd.stop();
+    for (const component of [...this.apiServers, ...this.etcdMembers]) await component.stop();
     await rm(this.directory, { recursive: true, force: true });
   }
 
-  async #serves(path: string): Promise<boolean> {
-    return (await callApi(this.access, 'GET', path)).status === 200;
+  async #serves(path: string, server = this.access.server): Promise<boolean> {
+    return (await callApi({ ...this.access, server }, 'GET', path)).status === 200;
   }
 
   async #applyCrds(directory: string): Promise<void> {

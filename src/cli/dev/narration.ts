@@ -4,8 +4,11 @@ import { describeHolders } from '../../lock/describe.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES } from '../../kube/resources.ts';
 import { listAndWatch } from '../../kube/watch.ts';
-import { type Lease, copyOf } from '../../stores/lease-object.ts';
+import { isPause } from '../../protocol/wire.ts';
+import { type Lease, copyOf } from '../../stores/lease/object.ts';
 import { onPath } from '../../toolchain/programs.js';
+import { groupOf, spread } from '../group-status.ts';
+import { holderName } from '../holder-names.ts';
 
 export const LOCK = 'demo';
 export const ELECTION = 'web';
@@ -54,8 +57,11 @@ Ctrl-C stops everything.
 function standingOf(lease: Lease): string {
   const decoded = decode(copyOf(lease));
   if (decoded.kind === 'unreadable') return `can't be read: ${decoded.detail}`;
-  const holders = describeHolders(decoded.record).map(({ kind, identity, token }) =>
-    kind === 'lock-delay' ? 'its lock delay' : identity + (token ? ` (token ${token})` : ''),
+  const group = groupOf(decoded.record);
+  if (group) return `has ${spread(group)}`;
+  const holders = describeHolders(decoded.record).map(
+    (holder) =>
+      holderName(holder) + (holder.token && !isPause(holder) ? ` (token ${holder.token})` : ''),
   );
   return holders.length === 0 ? FREE : `is held by ${holders.join(', ')}`;
 }

@@ -38,7 +38,7 @@ class Playground {
     this.#executable = executable;
   }
 
-  /** Ends only by failing. */
+  /** Starts everything, and rejects when an essential process ends. It never resolves. */
   async run(sidecars: SidecarInfo[], kubectl: string): Promise<never> {
     const plane = this.#plane;
     console.log('Starting etcd and kube-apiserver...');
@@ -58,7 +58,7 @@ class Playground {
     throw ended.failure('ended');
   }
 
-  /** The cluster's data goes with it, so no holder needs to drain. */
+  /** Kills everything. The cluster's data is deleted too, so no holder needs to release first. */
   async stop(): Promise<void> {
     this.#stopping.abort();
     await Promise.all(this.#children.map((child) => child.kill()));
@@ -103,7 +103,7 @@ class Playground {
     await child.until('listened', () =>
       child.lines.some((line) => line.includes('"server":"api"')),
     );
-    // Not fatal: killing a sidecar is a way to watch a failover.
+    // A sidecar's end isn't fatal, because killing one is a way to watch a failover.
     void child.exited.then(({ code, signal }) => {
       if (!this.#stopping.signal.aborted) say(`${child.name} ended (${signal ?? code})`);
     });
@@ -123,7 +123,7 @@ export async function runPlayground(firstPort: number): Promise<void> {
     throw error instanceof MissingProgramError ? new UsageError(error.message) : error;
   }
 
-  // The listeners stay: under npm, one Ctrl-C arrives more than once.
+  // The signal listeners are never removed, because under npm one Ctrl-C arrives more than once.
   const interrupted = new Promise<undefined>((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
       process.on(signal, () => resolve(undefined));

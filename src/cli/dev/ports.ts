@@ -3,7 +3,10 @@ import { createServer } from 'node:net';
 
 export const LOOPBACK = '127.0.0.1';
 
-/** Below the range from which the kernel numbers connections, which could take a port meanwhile. */
+/**
+ * Ports are picked below the kernel's ephemeral range, where an outgoing connection could take one
+ * before the server listens on it.
+ */
 const FIRST_PORT = 10_000;
 const LAST_PORT = 32_000;
 
@@ -14,7 +17,7 @@ export function isPortFree(port: number): Promise<boolean> {
   });
 }
 
-/** For a server that can't be given port 0, or that must come back at the same address. */
+/** Finds a free port, for a server that can't be given port 0 or must restart on the same port. */
 export async function freePort(): Promise<number> {
   for (let attempt = 0; attempt < 100; attempt++) {
     const port = randomInt(FIRST_PORT, LAST_PORT);

@@ -40,7 +40,7 @@ export class DataServer {
     this.#address = await listen(this.#server, { host: '127.0.0.1', port: 0 });
   }
 
-  /** The URL for this hold. That of an earlier hold no longer works. */
+  /** Returns a new URL for this hold. The URL of an earlier hold stops working. */
   serve(holdId: string): string {
     this.#current = { path: `/${randomUUID()}`, holdId };
     return `http://${this.#address}${this.#current.path}`;
@@ -67,7 +67,7 @@ export class DataServer {
         `This URL takes GET, PATCH, not ${request.method}.`,
       );
     }
-    const hold = this.#engine.hold(current.holdId).lend(this.#engine.clock.now(), 0);
+    const hold = this.#engine.hold(current.holdId).promiseWindow(this.#engine.clock.now(), 0);
     if (!hold) throw new LockError('lost', 'The hold has ended.');
     sendJson(response, 200, hold.data);
   }

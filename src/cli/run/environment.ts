@@ -1,9 +1,21 @@
 import type { HoldInfo } from '../../protocol/wire.ts';
 
 /** The flags that say how to take this one lock. A nested `leasehold` must not inherit them. */
-const OWN_FLAGS = ['KEY', 'SHARED', 'PRIORITY', 'VALUE', 'WAIT', 'SUPERVISE'];
+const OWN_FLAGS = [
+  'KEY',
+  'SHARED',
+  'PRIORITY',
+  'VALUE',
+  'WAIT',
+  'MIN_HOLD',
+  'BUSY_EXIT_CODE',
+  'SUPERVISE',
+];
 
-/** No command may have a flag that one of these would set. */
+/**
+ * The variables that tell the command about its hold. None may match a flag of any `leasehold`
+ * command, because `LEASEHOLD_<FLAG>` would set that flag in a nested call.
+ */
 export function holdVariables(hold: HoldInfo, dataUrl: string): NodeJS.ProcessEnv {
   return {
     LEASEHOLD_TOKEN: hold.token,
@@ -20,7 +32,7 @@ export function commandEnvironment(hold: HoldInfo, dataUrl: string): NodeJS.Proc
   return env;
 }
 
-/** An entry of the command's environment that only this hold's processes have. */
+/** Returns an entry of the command's environment that marks the processes of this hold. */
 export function markOf(env: NodeJS.ProcessEnv): string {
   return `LEASEHOLD_DATA_URL=${env.LEASEHOLD_DATA_URL}`;
 }

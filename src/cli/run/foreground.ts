@@ -2,24 +2,38 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { existsSync, fstatSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import { isatty } from 'node:tty';
+import { firstFree, stdioWith } from './descriptors.ts';
 import type { Launch } from './orders.ts';
 import { listProcesses } from './process-tree.ts';
+import { SHELL, throughShell } from './shell.ts';
 
-const SHELL = '/bin/sh';
+/** dash takes only one digit in a redirection. */
+const LAST_SHELL_DESCRIPTOR = 9;
 
 /**
- * Node can make a process group only by making a session, which has no /dev/tty, and so no
- * password prompts. A shell with job control makes a group, lends it the terminal, and takes the
- * terminal back. The traps are for a job that dies of Ctrl-C: dash would die too, before it has
- * taken the terminal back, and bash would skip the rest of the line and exit with 1.
+ * A script that runs the command as the terminal's foreground job. Node can make a process group
+ * only by making a session, which has no /dev/tty, and so no password prompts. A shell with job
+ * control makes a group, lends it the terminal, and takes the terminal back. The traps are for a
+ * job that dies of Ctrl-C: dash would die too, before it has taken the terminal back, and bash
+ * would skip the rest of the line and exit with 1.
  */
-const LENDER = `trap : INT; trap 'exit 130' EXIT; set -m; ${SHELL} -c "$0" leasehold "$@"; trap "exit $?" EXIT`;
+const JOB_SCRIPT = `trap : INT; trap 'exit 130' EXIT; set -m; ${SHELL} -c "$0" leasehold "$@"; trap "exit $?" EXIT`;
 
-/** Tells its pid, and waits to be guarded. Ctrl-Z would leave the lock to a command at rest. */
-const GATE = `trap '' TSTP; echo $$ >&3 && read -r _ <&3 && exec "$@" 3>&-`;
+/**
+ * A script that writes its pid to `fd`, waits for a line there, and then becomes the command. The
+ * watchdog adopts it in between. It ignores Ctrl-Z, which would leave the lock with a stopped
+ * command.
+ */
+function gateOn(fd: number): string {
+  return `trap '' TSTP; echo $$ >&${fd} && read -r _ <&${fd} && exec "$@" ${fd}>&-`;
+}
 
-/** Whether the terminal is ours to lend: the rest of a pipeline, such as a pager, may need it. */
-export function ownsTerminal(): boolean {
+/**
+ * Whether the command may be given the terminal. In a pipeline it may not, because another program,
+ * such as a pager, may need it.
+ */
+export function canLendTerminal(descriptors: readonly number[]): boolean {
+  if (firstFree(descriptors) > LAST_SHELL_DESCRIPTOR) return false;
   const isPipe = (fd: number): boolean => fstatSync(fd).isFIFO() || fstatSync(fd).isSocket();
   if (!isatty(0) || isPipe(1) || !isatty(2) || !existsSync(SHELL)) return false;
   const self = listProcesses().find(({ pid }) => pid === process.pid);
@@ -31,12 +45,21 @@ export interface ForegroundJob {
   readonly shell: ChildProcess;
   /** Lets the command run. */
   open(): void;
+  /** Closes the gate. If `open` wasn't called before, the command never runs. */
+  close(): void;
 }
 
 /** Makes the command's process, as the terminal's foreground job, and tells `onPid` of it. */
-export function prepareJob({ argv, env }: Launch, onPid: (pid: number) => void): ForegroundJob {
-  const shell = spawn(SHELL, ['-c', LENDER, GATE, ...argv], { env, stdio: [0, 1, 2, 'pipe'] });
-  const gate = shell.stdio[3] as Duplex;
+export function prepareJob(
+  launch: Launch,
+  descriptors: readonly number[],
+  onPid: (pid: number) => void,
+): ForegroundJob {
+  const { argv, env } = throughShell(launch);
+  const fd = firstFree(descriptors);
+  const stdio = stdioWith(descriptors, 'pipe');
+  const shell = spawn(SHELL, ['-c', JOB_SCRIPT, gateOn(fd), ...argv], { env, stdio });
+  const gate = shell.stdio[fd] as Duplex;
   gate.on('error', () => undefined).once('data', (line) => onPid(Number(String(line))));
-  return { shell, open: () => void gate.end('\n') };
+  return { shell, open: () => void gate.end('\n'), close: () => void gate.destroy() };
 }

@@ -1,7 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { stdioWith } from './descriptors.ts';
 import { markOf } from './environment.ts';
-import { type ForegroundJob, ownsTerminal, prepareJob } from './foreground.ts';
+import { type ForegroundJob, canLendTerminal, prepareJob } from './foreground.ts';
 import {
   type Deadlines,
   type Ending,
@@ -12,25 +13,34 @@ import {
   machineMs,
 } from './orders.ts';
 import { ProcessTree, sessionsWith } from './process-tree.ts';
+import { needsShell, throughShell } from './shell.ts';
 
 /** How long after the watchdog's deadline this process kills the command itself. */
 const BACKUP_DELAY_MS = 25;
 
 const POLL_MS = 20;
 
-/** A process shows no environment while it changes programs, so one look can miss it. */
-const LOOKS = 5;
+/**
+ * How often to search for the command's processes. One search can miss a process, because it shows
+ * no environment during an exec.
+ */
+const SEARCHES = 5;
 
-/** As sysexits.h has it: an internal failure. */
+/** The exit code for an internal failure, from sysexits.h. */
 const EXIT_SOFTWARE = 70;
 
 export interface GuardOptions {
   readonly leftoverTimeoutMs: number;
   /** Make the command the terminal's foreground job, if there is a terminal to lend. */
   readonly interactive: boolean;
+  /** The file descriptors above 2 that the command inherits. */
+  readonly descriptors: readonly number[];
 }
 
-/** One run of a command under a watchdog. Each of the two processes covers for the other's death. */
+/**
+ * One run of a command under a watchdog process. If either this process or the watchdog dies, the
+ * other one stops the command.
+ */
 export class GuardedCommand {
   readonly #options: GuardOptions;
   /** Signals that came before there was a process to get them. */
@@ -49,11 +59,12 @@ export class GuardedCommand {
   /** Resolves once no process of the command is left. Set the deadlines first. */
   async run(launch: Launch): Promise<Ending> {
     const args = [process.argv[1] ?? '', 'watchdog', `${this.#options.leftoverTimeoutMs}ms`];
-    // The user's NODE_OPTIONS are for the command.
-    const env = { ...process.env, NODE_OPTIONS: undefined };
+    // The user's NODE_OPTIONS are for the command. Node would still be reading the extra certificates
+    // when the command starts, which would then inherit the open file.
+    const env = { ...process.env, NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };
     const watchdog = spawn(process.execPath, args, {
       env,
-      stdio: [0, 1, 2, 'ipc'],
+      stdio: stdioWith(this.#options.descriptors, 'ipc'),
       detached: true,
     });
     this.#watchdog = watchdog;
@@ -68,12 +79,12 @@ export class GuardedCommand {
     this.#over = true;
     clearTimeout(this.#backup);
     if (!ending) await this.#killUnguarded(launch);
-    // The shell has yet to give the terminal back.
+    // Wait for the job's shell to exit, which gives the terminal back.
     const shell = this.#job?.shell;
-    shell?.stdio[3]?.destroy();
+    this.#job?.close();
     while (shell?.exitCode === null && shell.signalCode === null) await sleep(POLL_MS);
     const failure = 'the watchdog process died, so the command was stopped';
-    return ending ?? { code: EXIT_SOFTWARE, cutShort: false, failure };
+    return ending ?? { code: EXIT_SOFTWARE, cutShort: false, killed: true, failure };
   }
 
   setDeadlines(deadlines: Deadlines): void {
@@ -93,11 +104,13 @@ export class GuardedCommand {
 
   #launch(launch: Launch): void {
     this.#send({ order: 'deadlines', ...this.#deadlines });
-    if (!this.#options.interactive || !ownsTerminal()) {
-      this.#send({ order: 'start', ...launch });
+    const { interactive, descriptors } = this.#options;
+    if (!interactive || !canLendTerminal(descriptors)) {
+      const exact = needsShell(launch) ? throughShell(launch) : launch;
+      this.#send({ order: 'start', descriptors, ...exact });
       return;
     }
-    this.#job = prepareJob(launch, (pid) =>
+    this.#job = prepareJob(launch, descriptors, (pid) =>
       this.#send({ order: 'adopt', pid, shell: this.#job?.shell.pid, mark: markOf(launch.env) }),
     );
     this.#job.shell
@@ -116,7 +129,7 @@ export class GuardedCommand {
     while (this.#tree?.kill()) await sleep(POLL_MS);
     if (this.#tree || this.#job) return;
     // The watchdog may have died between starting the command and saying so.
-    for (let look = 0; look < LOOKS; look++) {
+    for (let search = 0; search < SEARCHES; search++) {
       for (const session of sessionsWith(markOf(env))) {
         const tree = new ProcessTree(session);
         while (tree.kill()) await sleep(POLL_MS);
@@ -141,7 +154,7 @@ export class GuardedCommand {
     else this.#early.push(order);
   }
 
-  /** A watchdog that is gone is heard of by `disconnect`. */
+  /** Sends an order, and ignores errors: the `disconnect` event reports a watchdog that is gone. */
   #send(order: Order): void {
     if (this.#watchdog?.connected) this.#watchdog.send(order, () => undefined);
   }

@@ -1,4 +1,4 @@
-// What `run` and its watchdog say to each other.
+// The messages between `run` and its watchdog.
 import { constants } from 'node:os';
 
 /** The machine's monotonic clock. Unlike `performance.now()`, it reads the same in each process. */
@@ -6,7 +6,7 @@ export function machineMs(): number {
   return Number(process.hrtime.bigint()) / 1e6;
 }
 
-/** By `machineMs`. Each lies before the end of the hold's window. */
+/** When the command gets SIGTERM and SIGKILL, by `machineMs`. Both lie inside the hold's window. */
 export interface Deadlines {
   readonly terminateAt: number;
   readonly killAt: number;
@@ -19,8 +19,8 @@ export interface Launch {
 
 export type Order =
   | ({ readonly order: 'deadlines' } & Deadlines)
-  /** Start the command. As its parent, the watchdog knows of it whenever `run` dies. */
-  | ({ readonly order: 'start' } & Launch)
+  /** Start the command. The watchdog is then its parent, and knows it whenever `run` may die. */
+  | ({ readonly order: 'start'; readonly descriptors: readonly number[] } & Launch)
   /** `run` has made the command's process, which waits until this is acknowledged. */
   | {
       readonly order: 'adopt';
@@ -35,11 +35,13 @@ export type Order =
   | { readonly order: 'terminate' };
 
 export interface Ending {
-  /** As a shell would give it. */
+  /** The exit code, as a shell would report it. */
   readonly code: number;
-  /** A deadline came before the command's end. */
+  /** Whether a deadline passed before the command ended. */
   readonly cutShort: boolean;
-  /** Why it never ran, or why it was killed while the lock stood. */
+  /** A signal ended the command or what it left behind, so its writes may still be in flight. */
+  readonly killed?: boolean | undefined;
+  /** Why the command never ran, or why it was killed although the lock was still held. */
   readonly failure?: string | undefined;
 }
 
@@ -48,6 +50,9 @@ export type Report =
   | { readonly report: 'guarding'; readonly pid: number }
   /** Nothing of the command is left. */
   | ({ readonly report: 'ended' } & Ending);
+
+/** The last of Linux's real-time signals. */
+const HIGHEST_SIGNAL = 64;
 
 /** What `run` passes on to its command. */
 export const FORWARDED_SIGNALS = [
@@ -59,6 +64,14 @@ export const FORWARDED_SIGNALS = [
   'SIGUSR2',
   'SIGWINCH',
 ] as const;
+
+/**
+ * Whether an exit code means death by a signal. When a shell runs the real work, its exit code is
+ * the only sign of that.
+ */
+export function isSignalCode(code: number): boolean {
+  return code > 128 && code <= 128 + HIGHEST_SIGNAL;
+}
 
 export function exitCode(code: number | null, signal: NodeJS.Signals | null): number {
   return signal ? 128 + constants.signals[signal] : (code ?? 1);

@@ -5,13 +5,13 @@ export interface ProcessInfo {
   readonly pid: number;
   readonly parent: number;
   readonly group: number;
-  /** Known on Linux alone. */
+  /** The session's id, which is known only on Linux. */
   readonly session?: number;
-  /** The group that has its terminal. */
+  /** The foreground process group of its terminal. */
   readonly foreground: number;
-  /** Differs between two processes that had the same pid. */
+  /** The pid and start time, which tell apart two processes that had the same pid. */
   readonly birth: string;
-  /** It will never run again. Under a pid 1 that reaps nothing, it stays listed for good. */
+  /** The process has ended but wasn't reaped. If pid 1 reaps nothing, it stays listed for good. */
   readonly zombie: boolean;
 }
 
@@ -19,14 +19,15 @@ function readProc(pid: number | string, file: string): string | undefined {
   try {
     return readFileSync(`/proc/${pid}/${file}`, 'latin1');
   } catch (error) {
-    // It has ended, or is hidden from us. Any other failure must not pass for its end.
+    // The process has ended or is hidden. Any other error is thrown, so that it isn't mistaken for
+    // the end of the process.
     const { code = '' } = error as NodeJS.ErrnoException;
     if (/^E(NOENT|SRCH|ACCES|PERM)$/.test(code)) return undefined;
     throw error;
   }
 }
 
-/** Whether it started with `mark` in its environment. Known on Linux alone. */
+/** Whether the process started with `mark` in its environment. It works only on Linux. */
 function hasMark(pid: number, mark: string): boolean {
   return readProc(pid, 'environ')?.split('\0').includes(mark) ?? false;
 }
@@ -67,7 +68,10 @@ export function sessionsWith(mark: string): number[] {
   return [...new Set(marked.flatMap(({ session }) => session ?? []))];
 }
 
-/** A negative `pid` is a group. One that has ended, or that we may not signal, is passed over. */
+/**
+ * Signals a process, or a group if `pid` is negative. It is no error if the process has ended or
+ * may not be signalled.
+ */
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   try {
     process.kill(pid, signal);
@@ -83,13 +87,14 @@ export function sendSignal(pid: number, signal: NodeJS.Signals): void {
  */
 export class ProcessTree {
   readonly leader: number;
-  /** A process that was seen to belong still does once it is an orphan. */
+  /** The members found last time. They still count after their parent has died. */
   #known = new Set<string>();
   readonly #isMarked: (info: ProcessInfo) => boolean;
 
   /**
-   * A terminal's job shares its session with strangers, and `mark` tells its orphans from them.
-   * Give it before the job runs. The shell that made the job has the mark too, and is no part of it.
+   * Pass `mark` for a terminal's job, before the job runs. Such a job shares its session with
+   * unrelated processes, and the mark tells its orphans from those. The shell that made the job has
+   * the mark too, but isn't counted.
    */
   constructor(leader: number, mark?: string) {
     if (!(leader > 1)) throw new Error(`${leader} is no command's process group`);
@@ -122,9 +127,12 @@ export class ProcessTree {
     sendSignal(-this.leader, signal);
   }
 
-  /** Returns how many were alive. Call it until that is 0: one of them may just have forked. */
+  /**
+   * Kills all members, and returns how many were alive. Call it until that is 0, because one of
+   * them may just have forked.
+   */
   kill(): number {
-    // The group stands still at once, but keeps its children until they have been listed.
+    // Stop the group first. That halts it at once, and its children can still be found by parent.
     sendSignal(-this.leader, 'SIGSTOP');
     try {
       const living = this.living();

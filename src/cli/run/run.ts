@@ -1,52 +1,44 @@
 import { write } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isatty } from 'node:tty';
-import type { Ask } from '../../engine/ask.ts';
 import { Engine } from '../../engine/engine.ts';
-import { type LockError, Obstacle } from '../../protocol/errors.ts';
-import type { HolderInfo, Reason } from '../../protocol/wire.ts';
-import type { RunFlags } from '../commands/run.ts';
+import type { LockError } from '../../protocol/errors.ts';
+import type { Reason } from '../../protocol/wire.ts';
+import type { RunFlags } from './flags.ts';
 import { UsageError } from '../flags.ts';
+import { heldBy } from '../holder-names.ts';
 import { openLocks } from '../locks.ts';
 import { participant } from '../participant.ts';
-import { printable, someOf } from '../terminal.ts';
+import { CONNECT_TIMEOUT_MS, EXIT, RETRY_MS, isOutage, reportRefusal } from '../refusals.ts';
+import { askOf } from '../request-flags.ts';
+import { printable } from '../terminal.ts';
 import { DataServer } from './data-server.ts';
+import { inheritedDescriptors } from './inherited.ts';
+import { restartUnderInit } from './init.ts';
+import { startedByNohup } from './nohup.ts';
 import { FORWARDED_SIGNALS, exitCode } from './orders.ts';
 import { type Outcome, Turn } from './turn.ts';
 
-/** After sysexits.h, so that they are seldom a command's own. */
-const EXIT = { unavailable: 69, busy: 75, lost: 76 } as const;
-
 const STOP_SIGNALS: ReadonlySet<string> = new Set(['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM']);
 
-/** Between a refusal or a loss and the next request. */
-const RETRY_MS = 1000;
-
-/** With no `--wait`, how long a plain run tries to reach the cluster. In line, it waits for good. */
-const CONNECT_PATIENCE_MS = 30_000;
+/**
+ * The longest that the exit waits for a lost hold's window to end. The command is dead by then, so
+ * a longer wait would protect nothing.
+ */
+const EXIT_WAIT_MS = 2000;
 
 const LOSSES: Partial<Record<Reason, string>> = {
   expired: 'it could not be renewed in time',
   removed: 'it was taken from this holder',
 };
 
-function heldBy(holders: readonly HolderInfo[] = []): string {
-  const names = holders.map((holder) =>
-    holder.kind === 'lock-delay' ? 'its lock delay' : holder.identity,
-  );
-  return names.length > 0 ? `, held by ${someOf(names)}` : '';
-}
-
-function isOutage(error: LockError): boolean {
-  return error.code === 'unavailable' && !(error instanceof Obstacle);
-}
-
-/** Takes turns at one lock: one, or under `--supervise` as many as it takes. */
+/** Runs the command under the lock: once, or under `--supervise` again after each yield or loss. */
 class Runner {
   readonly #name: string;
   readonly #argv: readonly string[];
   readonly #flags: RunFlags;
   readonly #engine: Engine;
+  readonly #descriptors: readonly number[];
   readonly #data: DataServer;
   #turn: Turn | undefined;
   #stoppedBy: NodeJS.Signals | undefined;
@@ -54,7 +46,14 @@ class Runner {
   #lastSaid = '';
   #saying = Promise.resolve();
 
-  constructor(name: string, argv: readonly string[], flags: RunFlags, engine: Engine) {
+  constructor(
+    name: string,
+    argv: readonly string[],
+    flags: RunFlags,
+    engine: Engine,
+    descriptors: readonly number[],
+  ) {
+    this.#descriptors = descriptors;
     this.#name = name;
     this.#argv = argv;
     this.#flags = flags;
@@ -87,22 +86,24 @@ class Runner {
   async #takeTurn(): Promise<number | undefined> {
     const { supervise = false, leftoverTimeout } = this.#flags;
     const name = this.#name;
-    const chatty = supervise || isatty(2);
+    const verbose = supervise || isatty(2);
     let waited = false;
     this.#turn = new Turn({
       engine: this.#engine,
       data: this.#data,
-      ask: this.#ask(),
+      ask: askOf(name, this.#flags),
       argv: this.#argv,
       leftoverTimeoutMs: leftoverTimeout,
       interactive: !supervise,
+      descriptors: this.#descriptors,
       onWaiting: ({ holders, position }) => {
         waited = true;
-        if (chatty) this.#say(`waiting for ${name}${heldBy(holders)} (number ${position} in line)`);
+        if (verbose)
+          this.#say(`waiting for ${name}${heldBy(holders)} (number ${position} in line)`);
       },
       onGranted: ({ token }) => {
         this.#everGranted = true;
-        if (supervise || (chatty && waited)) this.#say(`holding ${name} with token ${token}`);
+        if (supervise || (verbose && waited)) this.#say(`holding ${name} with token ${token}`);
       },
       onYield: (reason, graceMs) => {
         const grace = `${Math.round(graceMs / 1000)}s`;
@@ -112,15 +113,9 @@ class Runner {
     const outcome = await this.#turn.take();
     this.#turn = undefined;
     if (this.#stoppedBy || !this.#goesOnAfter(outcome)) return this.#conclude(outcome);
-    if (chatty) this.#conclude(outcome);
+    if (verbose) this.#conclude(outcome);
     if (outcome.kind !== 'ran') await sleep(RETRY_MS);
     return undefined;
-  }
-
-  #ask(): Ask {
-    const { key, shared, priority, value, wait } = this.#flags;
-    const locks = [{ name: this.#name, key, mode: shared ? 'shared' : 'exclusive' } as const];
-    return { locks, priority, value, waitSeconds: wait === undefined ? undefined : wait / 1000 };
   }
 
   #goesOnAfter(outcome: Outcome): boolean {
@@ -130,7 +125,7 @@ class Runner {
     const { code } = outcome.error;
     if (code === 'busy' || code === 'suspended') return false;
     if (!isOutage(outcome.error)) return this.#everGranted;
-    return wait === undefined && (supervise || performance.now() < CONNECT_PATIENCE_MS);
+    return wait === undefined && (supervise || performance.now() < CONNECT_TIMEOUT_MS);
   }
 
   /** Says what went wrong, if anything did, and gives the exit code that it calls for. */
@@ -147,18 +142,14 @@ class Runner {
   }
 
   #concludeRefusal(error: LockError): number {
-    const { code, message, fields } = error;
-    if (code === 'busy' || code === 'suspended') {
-      this.#say(`${this.#name} is ${code}${heldBy(fields.holders)}`);
-      return EXIT.busy;
-    }
-    this.#say(message);
-    return isOutage(error) ? EXIT.unavailable : 1;
+    const { lines, code } = reportRefusal('run', this.#name, error, this.#flags);
+    for (const line of lines) this.#say(line);
+    return code;
   }
 
   /**
-   * Not by `process.stderr`: it would make a pipe that the command shares non-blocking, and stall
-   * the renewals while a terminal is paused.
+   * Prints a message on standard error. It avoids `process.stderr`, which would make a pipe that
+   * the command shares non-blocking, and would stall the renewals while a terminal is paused.
    */
   #say(text: string): void {
     if (text === this.#lastSaid) return;
@@ -176,11 +167,26 @@ export async function runCommand(
   if (process.platform === 'win32') {
     throw new UsageError('run needs process groups, which Windows lacks. Run it under WSL.');
   }
+  const ignoresHangUp = startedByNohup();
+  if (ignoresHangUp) process.on('SIGHUP', () => undefined);
+  // An --inspect in NODE_OPTIONS is meant for the command, which needs the port.
+  if (process.env.NODE_OPTIONS?.includes('--inspect')) (await import('node:inspector')).close();
+  const descriptors = inheritedDescriptors();
+  // Node closes inherited descriptors when it replaces itself, so a process that has any does
+  // without the init.
+  if (process.pid === 1 && descriptors.length === 0) restartUnderInit();
   const { store, keyStores } = await openLocks(flags);
-  const engine = new Engine({ ...participant(flags), store, keyStores });
-  const runner = new Runner(name, argv, flags, engine);
-  for (const signal of FORWARDED_SIGNALS) process.on(signal, () => runner.signal(signal));
-  // Ctrl-Z would stop the renewals, and not the command.
+  const engine = new Engine({
+    ...participant(flags),
+    store,
+    keyStores,
+    terminationGraceMs: EXIT_WAIT_MS,
+  });
+  const runner = new Runner(name, argv, flags, engine, descriptors);
+  for (const signal of FORWARDED_SIGNALS) {
+    if (signal !== 'SIGHUP' || !ignoresHangUp) process.on(signal, () => runner.signal(signal));
+  }
+  // Ctrl-Z is ignored, because it would stop the renewals but not the command.
   process.on('SIGTSTP', () => undefined);
   process.exit(await runner.run());
 }

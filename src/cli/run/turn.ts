@@ -1,6 +1,6 @@
-import type { Ask } from '../../engine/ask.ts';
+import type { Ask } from '../../engine/requests/ask.ts';
 import type { Engine } from '../../engine/engine.ts';
-import type { Connection, RequestEvent } from '../../engine/request.ts';
+import type { Connection, RequestEvent } from '../../engine/requests/request.ts';
 import { LockError } from '../../protocol/errors.ts';
 import type { HoldInfo, Queued, Reason } from '../../protocol/wire.ts';
 import type { DataServer } from './data-server.ts';
@@ -32,7 +32,9 @@ export class Turn {
   readonly #outcome = Promise.withResolvers<Outcome>();
   #connection: Connection | undefined;
   #granted = false;
-  /** By `machineMs`, and no later than the moment from which `validUntilMs` counts. */
+  /**
+   * When the lock was requested, by `machineMs`. `validUntilMs` counts from no earlier than this.
+   */
   #askedAt = 0;
   #windowEndsAt = 0;
   #longestWindowMs = 0;
@@ -106,9 +108,14 @@ export class Turn {
     const ending = await this.#command.run({ argv, env });
     // The watchdog has judged whether the command ended in time. A later loss changes nothing.
     const reason = this.#lostReason ?? this.#yielding?.reason ?? 'expired';
-    engine.release(hold.id).catch((error: unknown) => {
-      if (!(error instanceof LockError)) throw error;
-    });
+    if (ending.killed || ending.cutShort) {
+      // To the engine this is an app that died, and so the lock's `lockDelaySeconds` applies.
+      this.#connection?.close();
+    } else {
+      engine.release(hold.id).catch((error: unknown) => {
+        if (!(error instanceof LockError)) throw error;
+      });
+    }
     if (ending.cutShort) return { kind: 'lost', reason };
     return { kind: 'ran', yielded: this.#yielding !== undefined, ...ending };
   }

@@ -1,25 +1,29 @@
 import { spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { stdioWith } from './descriptors.ts';
 import {
   type Deadlines,
   FORWARDED_SIGNALS,
-  type Launch,
   type Order,
   type Report,
   exitCode,
+  isSignalCode,
   machineMs,
 } from './orders.ts';
 import { ProcessTree, sendSignal } from './process-tree.ts';
 
-/** Each look lists all the machine's processes. */
+/** How often the command's processes are checked. Each check lists all the machine's processes. */
 const POLL_MS = 50;
 
-/** What the command leaves behind may be about to end by itself, as a `tee` on its output is. */
+/**
+ * How long processes that outlive the command get before SIGTERM. They may be about to end by
+ * themselves, as a `tee` on its output is.
+ */
 const SETTLE_MS = 200;
 
 /**
- * A process of its own, in a session of its own, that ends the command by the last deadlines that
- * it was given. So the command never outlasts its window, even if `run` is killed or stopped.
+ * Stops the command by the last deadlines that `run` sent. It is a separate process in a session of
+ * its own, so the command never outlasts its window, even if `run` is killed or stopped.
  */
 class Watchdog {
   readonly #leftoverTimeoutMs: number;
@@ -45,10 +49,11 @@ class Watchdog {
     else this.#signal(order.signal);
   }
 
-  /** `run` is gone, and nobody renews the lock. */
+  /** Stops the command because `run` is gone, and so nobody renews the lock. */
   orphaned(): void {
     if (!this.#tree) process.exit(0);
-    // The user's shell has the terminal again, and ours must not take it back later.
+    // The user's shell has the terminal again. Kill the job's shell, which would take it back
+    // later.
     if (this.#shell && !this.#exited) sendSignal(this.#shell, 'SIGKILL');
     this.#cutShort = true;
     const killAt = machineMs() + this.#leftoverTimeoutMs;
@@ -83,7 +88,8 @@ class Watchdog {
     }
     if (this.#cutShort) this.#terminate();
     const wakeAt = now >= nextAt ? killAt : nextAt;
-    // After the timer, orders that are already in the pipe get their turn.
+    // `setImmediate` lets orders that are already in the pipe be read first, as one may be a
+    // renewal.
     this.#timer = setTimeout(() => setImmediate(() => this.#enforce()), wakeAt - now);
   }
 
@@ -92,7 +98,8 @@ class Watchdog {
     return machineMs() >= Math.min(terminateAt, killAt);
   }
 
-  #start({ argv: [program = '', ...args], env }: Launch): void {
+  #start({ argv, env, descriptors }: Extract<Order, { order: 'start' }>): void {
+    const [program = '', ...args] = argv;
     if (this.#isLate()) return end({ report: 'ended', code: 1, cutShort: true });
     const refuse = ({ code, message }: NodeJS.ErrnoException): void => {
       const cause = { ENOENT: 'command not found', EACCES: 'permission denied' }[code ?? ''];
@@ -100,7 +107,7 @@ class Watchdog {
       end({ report: 'ended', code: code === 'ENOENT' ? 127 : 126, cutShort: false, failure });
     };
     try {
-      const child = spawn(program, args, { env, stdio: 'inherit', detached: true });
+      const child = spawn(program, args, { env, stdio: stdioWith(descriptors), detached: true });
       child.on('error', refuse);
       child.on('exit', (code, signal) => void this.#finish(exitCode(code, signal)));
       if (child.pid !== undefined) this.#guard(child.pid);
@@ -130,7 +137,9 @@ class Watchdog {
     if (!this.#terminated) this.#signal('SIGTERM');
   }
 
-  /** Ends what the command left behind: the lock may be released only after that. */
+  /**
+   * Ends the processes that the command left behind, because only then may the lock be released.
+   */
   async #finish(code: number): Promise<void> {
     const tree = this.#tree;
     if (!tree) return end({ report: 'ended', code, cutShort: false });
@@ -144,6 +153,7 @@ class Watchdog {
       while (machineMs() < endsAt() && tree.living().length > 0) await sleep(POLL_MS);
     };
     await linger(Math.min(SETTLE_MS, this.#leftoverTimeoutMs));
+    const killed = isSignalCode(code) || tree.living().length > 0;
     // Some programs take a second SIGTERM as an order to drop their work.
     this.#terminate();
     for (const { pid, group } of tree.living()) {
@@ -151,11 +161,11 @@ class Watchdog {
     }
     await linger(this.#leftoverTimeoutMs);
     while (tree.kill() > 0) await sleep(POLL_MS);
-    end({ report: 'ended', code, cutShort: this.#cutShort });
+    end({ report: 'ended', code, cutShort: this.#cutShort, killed });
   }
 }
 
-/** `then` is called also if `run` is gone. */
+/** Sends a report to `run`, and calls `then` afterwards, even if `run` is gone. */
 function report(message: Report, then = (): void => undefined): void {
   process.send?.(message, undefined, undefined, then);
 }
@@ -165,9 +175,9 @@ function end(message: Report): void {
 }
 
 export function runWatchdog(leftoverTimeoutMs: number): void {
-  // Whoever kills every "leasehold" or "node" by name spares the one that stops the command.
+  // With this title, killing every "leasehold" or "node" process by name spares the watchdog.
   process.title = 'lock-watchdog';
-  // A service manager signals every process of a unit. What that means is for `run` to say.
+  // A service manager signals every process of a unit. The watchdog leaves it to `run` to react.
   for (const signal of FORWARDED_SIGNALS) process.on(signal, () => undefined);
   const watchdog = new Watchdog(leftoverTimeoutMs);
   process.on('uncaughtExceptionMonitor', () => watchdog.abort());

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { LEASE_STORE, isLockName } from '../../protocol/names.ts';
+import { LEASE_STORE, isDnsLabel } from '../../protocol/names.ts';
 import type { ListenAddress } from '../../telemetry/listen.ts';
 import { type Pod, Refusal, type Variable, literal } from './pod.ts';
 
@@ -8,10 +8,25 @@ export const PREFIX = 'leasehold.dev/';
 /** The sidecar's flags by name. A parser throws, with a message for users, on a bad value. */
 export type FlagParsers = ReadonlyMap<string, (text: string) => unknown>;
 
-/** These would take the sidecar off its pod's cluster, namespace or name. */
-const FIXED_FLAGS = ['standalone', 'kubeconfig', 'context', 'namespace', 'pod-name', 'pod-uid'];
+/**
+ * The flags that no annotation may set. They would tie the sidecar to another cluster, name,
+ * address or node than its pod's.
+ */
+const FIXED_FLAGS = [
+  'standalone',
+  'locks',
+  'kubeconfig',
+  'context',
+  'pod-name',
+  'pod-uid',
+  'peer-address',
+  'node-name',
+];
 
-/** The socket's directory is mounted over, in every container, so it can't be just anywhere. */
+/**
+ * Where a socket's directory may be. A volume is mounted over it in every container, so it must not
+ * hide anything that an app needs.
+ */
 const SOCKET_DIRECTORY = /^\/(run|var\/run|tmp)\/(?!secrets(\/|$))[\w./-]+$/;
 
 const STORE = /^(?:([^=]+)=)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)(?:\/([-\w.]{1,253}))?$/;
@@ -24,6 +39,12 @@ const DEFAULTS = {
     'metrics-listen': 'unix:/var/run/leasehold/metrics.sock',
   },
 } as const;
+
+/** Every injected sidecar has this variable, whichever version of the operator injected it. */
+export const POD_UID_VARIABLE = 'LEASEHOLD_POD_UID';
+
+/** Kubernetes' default, and the longest duration that a flag takes. */
+const GRACE_SECONDS = { default: 30, max: 576 * 3600 };
 
 /** How one pod's sidecar is configured. */
 export interface Settings {
@@ -40,14 +61,17 @@ function refuse(flag: string, cause: string): never {
   throw new Refusal(`annotation ${PREFIX}${flag}: ${cause}`);
 }
 
-/** A URL has a password, and an annotation is there for all to read. So it never echoes `text`. */
+/**
+ * Turns the `store` annotation into variables that read each URL from a Secret, because a URL has a
+ * password and anyone can read an annotation. For the same reason, no error quotes `text`.
+ */
 function storeVariables(text: string): Variable[] {
   const urls: Variable[] = [];
   const stores = new Map<string, string>();
   for (const item of text.split(',')) {
     const [, given, secret, key = 'url'] = STORE.exec(item.trim()) ?? [];
     const store = given ?? secret;
-    if (store === undefined || secret === undefined || !isLockName(store)) {
+    if (store === undefined || secret === undefined || !isDnsLabel(store)) {
       refuse('store', 'write NAME=SECRET or NAME=SECRET/KEY. It names a Secret, never a URL.');
     }
     if (store === LEASE_STORE) refuse('store', `"${store}" means Leases. Choose another name.`);
@@ -74,15 +98,44 @@ function checkAddress(flag: string, address: ListenAddress): ListenAddress {
   return address;
 }
 
-/** Checks each annotation as the sidecar would its flag, so that a mistake never starts a pod. */
-export function settingsOf(pod: Pod, parsers: FlagParsers): Settings {
+function fromField(name: string, fieldPath: string): Variable {
+  return { name, valueFrom: { fieldRef: { apiVersion: 'v1', fieldPath } } };
+}
+
+/** What the sidecar learns from its pod. A flag that an annotation sets, in `texts`, is left out. */
+function podVariables(pod: Pod, namespace: string, texts: ReadonlyMap<string, string>): Variable[] {
+  const grace = pod.spec.terminationGracePeriodSeconds ?? GRACE_SECONDS.default;
+  const env = [
+    fromField('LEASEHOLD_POD_NAME', 'metadata.name'),
+    fromField(POD_UID_VARIABLE, 'metadata.uid'),
+    fromField('LEASEHOLD_NAMESPACE', 'metadata.namespace'),
+    fromField('LEASEHOLD_NODE_NAME', 'spec.nodeName'),
+    fromField('POD_IP', 'status.podIP'),
+    {
+      name: 'LEASEHOLD_TERMINATION_GRACE_PERIOD',
+      value: `${Math.min(Math.max(grace, 0), GRACE_SECONDS.max)}s`,
+    },
+  ];
+  if ((texts.get('namespace') ?? namespace) !== namespace) {
+    // Pods of two namespaces may have one name, and each would take the other's lead for its own.
+    env.push({ name: 'LEASEHOLD_IDENTITY', value: `${namespace}/$(LEASEHOLD_POD_NAME)` });
+  }
+  const annotated = [...texts.keys()].map(variableOf);
+  return env.filter(({ name }) => !annotated.includes(name));
+}
+
+/**
+ * Turns a pod's annotations into its sidecar's settings. Each is checked as the sidecar would check
+ * the flag, so that a pod with a mistake is refused before it starts.
+ */
+export function settingsOf(pod: Pod, namespace: string, parsers: FlagParsers): Settings {
   const texts = new Map<string, string>(
     Object.entries(DEFAULTS[pod.spec.hostNetwork ? 'host' : 'pod']),
   );
   for (const [annotation, text] of Object.entries(pod.metadata?.annotations ?? {})) {
     if (!annotation.startsWith(PREFIX)) continue;
     const flag = annotation.slice(PREFIX.length);
-    if (flag === 'inject') continue;
+    if (flag === 'inject' || flag === 'guard') continue;
     if (FIXED_FLAGS.includes(flag)) refuse(flag, "an injected sidecar can't have this flag set.");
     if (flag !== 'store' && !parsers.has(flag)) {
       const known = [...parsers.keys()].filter((name) => !FIXED_FLAGS.includes(name));
@@ -92,7 +145,7 @@ export function settingsOf(pod: Pod, parsers: FlagParsers): Settings {
     if (text.trim() !== '') texts.set(flag, text.trim());
   }
 
-  const env: Variable[] = [];
+  const env = podVariables(pod, namespace, texts);
   const values = new Map<string, unknown>();
   for (const [flag, text] of texts) {
     if (flag === 'store') {

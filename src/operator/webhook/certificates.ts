@@ -8,8 +8,8 @@ import { messageOf } from '../../kube/credentials.ts';
 import { type KubeObject, type Resource, SECRETS } from '../../kube/resources.ts';
 import { listAndWatch } from '../../kube/watch.ts';
 import type { Logger } from '../../telemetry/logger.ts';
-import { CallFailed, bodyOf } from '../api.ts';
-import { WorkQueue } from '../queue.ts';
+import { CallFailed, bodyOf } from '../runtime/api.ts';
+import { WorkQueue } from '../runtime/queue.ts';
 import { issueCertificate } from './issue.ts';
 import type { KeyPair, Webhook } from './server.ts';
 
@@ -21,7 +21,9 @@ const CONFIGURATIONS: Resource = {
 
 const DAY_MS = 24 * 3_600_000;
 
-/** A successor is trusted for two weeks before it is served, so a renewal never fails a call. */
+/**
+ * A new certificate is trusted for two weeks before it is served, so a renewal never fails a call.
+ */
 const CERTIFICATE = { lifeMs: 90 * DAY_MS, renewLeftMs: 30 * DAY_MS, switchLeftMs: 15 * DAY_MS };
 
 const RECHECK_MS = { cluster: 600_000, files: 2000 };
@@ -38,7 +40,7 @@ interface OwnCertificates {
   readonly configuration: string;
 }
 
-interface Surroundings {
+interface Services {
   readonly client: KubeClient;
   readonly clock: Clock;
   readonly random: Random;
@@ -83,10 +85,14 @@ function usable(
   }
 }
 
-/** Any replica may do this, leader or not: each write is a compare-and-swap on a fresh read. */
+/**
+ * Returns the certificate to serve. It renews it in the Secret when due, and keeps the webhook's
+ * `caBundle` current. Any replica may do this, since each write is a compare-and-swap on a fresh
+ * read.
+ */
 async function ownPair(
   source: OwnCertificates,
-  { client, clock, log }: Surroundings,
+  { client, clock, log }: Services,
 ): Promise<KeyPair> {
   const { namespace, service } = source;
   // The configuration is read first, so a bundle is never replaced with one from an older Secret.
@@ -144,17 +150,17 @@ async function filePair(directory: string): Promise<KeyPair> {
 export function keepCertificate(
   webhook: Webhook,
   source: CertificateSource,
-  surroundings: Surroundings,
+  services: Services,
   signal: AbortSignal,
 ): void {
-  const { client, clock, random, log } = surroundings;
+  const { client, clock, random, log } = services;
   let lastTrouble = '';
   const queue = new WorkQueue(
     async () => {
       const own = source.kind === 'own';
       const againAt = clock.now() + (own ? RECHECK_MS.cluster : RECHECK_MS.files);
       try {
-        webhook.use(await (own ? ownPair(source, surroundings) : filePair(source.directory)));
+        webhook.use(await (own ? ownPair(source, services) : filePair(source.directory)));
         lastTrouble = '';
         return { kind: 'done', againAt };
       } catch (error) {

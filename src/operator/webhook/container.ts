@@ -1,86 +1,94 @@
-import type { ListenAddress } from '../../telemetry/listen.ts';
 import type { Settings } from './annotations.ts';
-import { type Container, type Mount, type Pod, type Variable, literal } from './pod.ts';
+import { health, isProbedDirectly, lifecycle } from './lifecycle.ts';
+import { isMeshContainer } from './mesh.ts';
+import type { Container, Mount, Pod, Resources, SecurityContext, Variable } from './pod.ts';
+import { fitResources } from './resources.ts';
 
 export const SIDECAR_NAME = 'leasehold';
 
-/** Only the injected sidecar has it. */
-export const POD_UID_VARIABLE = 'LEASEHOLD_POD_UID';
-
 const IMAGE_USER = 65_532;
+
+/** Node's options that load a file before the program, as the agents of tracing tools do. */
+const LOADS_CODE = /(^|[\s"])(-r|--require|--import|--(experimental[-_])?loader)\b/;
 
 /** What the cluster's administrator chose. No annotation changes any of it. */
 export interface SidecarTemplate {
   readonly image: string;
   readonly imagePullPolicy?: string | undefined;
   readonly imagePullSecrets: readonly string[];
-  readonly resources: object;
+  readonly resources: Resources;
 }
 
-/** Exits with 0 once the health server, whose address is its argument, answers. */
-const PROBE_SCRIPT =
-  "require('http').get({...JSON.parse(process.argv[1]),path:'/readyz'}," +
-  'r=>process.exit(r.statusCode===200?0:1))';
-
-function fromField(name: string, fieldPath: string): Variable {
-  return { name, valueFrom: { fieldRef: { apiVersion: 'v1', fieldPath } } };
+/** What the sidecar of one pod is made from. */
+export interface SidecarInputs {
+  readonly pod: Pod;
+  /** The pod's other containers and init containers. */
+  readonly others: readonly Container[];
+  readonly template: SidecarTemplate;
+  readonly settings: Settings;
+  readonly mounts: readonly Mount[];
+  /** The sidecar from an earlier call, as other webhooks have left it. */
+  readonly earlier: Container | undefined;
 }
 
-function health(address: ListenAddress): object {
-  // The start-up probe holds the app back until the sidecar listens.
-  const startup = { periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 120 };
-  if ('path' in address || ![undefined, '0.0.0.0', '::'].includes(address.host)) {
-    // Out of the kubelet's reach. A second Node is too heavy to start for liveness too.
-    const where = JSON.stringify('path' in address ? { socketPath: address.path } : address);
-    const command = ['node', '-e', PROBE_SCRIPT, literal(where)];
-    return { startupProbe: { exec: { command }, ...startup } };
-  }
-  const { port } = address;
-  return {
-    ports: [{ name: 'leasehold', containerPort: port, protocol: 'TCP' }],
-    startupProbe: { httpGet: { path: '/readyz', port }, ...startup },
-    // A restart costs every hold, so it takes a minute without an answer.
-    livenessProbe: {
-      httpGet: { path: '/healthz', port },
-      periodSeconds: 10,
-      timeoutSeconds: 5,
-      failureThreshold: 6,
-    },
+function securityContext({ pod, others, earlier }: SidecarInputs): SecurityContext {
+  // A policy that demands a seccomp profile demands it of the app too, and OpenShift's older
+  // `restricted` SCC forbids naming any. So the sidecar names one only where the pod does.
+  const namesProfile = [pod.spec, ...others].some((part) => part.securityContext?.seccompProfile);
+  const context = {
+    runAsNonRoot: true,
+    allowPrivilegeEscalation: false,
+    readOnlyRootFilesystem: true,
+    capabilities: { drop: ['ALL'] },
+    ...(namesProfile && { seccompProfile: { type: 'RuntimeDefault' } }),
+    ...earlier?.securityContext,
   };
+  // Any other user is left to the pod or the image, since some platforms assign their own.
+  const user = context.runAsUser ?? pod.spec.securityContext?.runAsUser;
+  return user === 0 ? { ...context, runAsUser: IMAGE_USER } : context;
 }
 
-/** A native sidecar that passes Pod Security `restricted`. */
-export function sidecarContainer(
-  pod: Pod,
-  template: SidecarTemplate,
-  settings: Settings,
-  volumeMounts: readonly Mount[],
-): Container {
+/**
+ * Whether a variable makes Node load an agent, such as a tracer. The agent's files come from an
+ * init container that may run after the sidecar, which then couldn't start.
+ */
+function loadsAgent({ name, value }: Variable): boolean {
+  if (name === 'NODE_OPTIONS') return value === undefined || LOADS_CODE.test(value);
+  return name === 'LD_PRELOAD';
+}
+
+/**
+ * A native sidecar that passes Pod Security `restricted` if the rest of the pod does. It keeps what
+ * other webhooks chose for its image, resources and security context, and the variables and mounts
+ * that they added. How it starts, is probed and stops is always set anew.
+ */
+export function sidecarContainer(inputs: SidecarInputs): Container {
+  const { pod, others, template, settings, mounts, earlier } = inputs;
+  const addedVariables = (earlier?.env ?? []).filter(
+    (variable) => !loadsAgent(variable) && !settings.env.some(({ name }) => name === variable.name),
+  );
+  const addedMounts = (earlier?.volumeMounts ?? []).filter(
+    (mount) => !mounts.some(({ mountPath }) => mountPath === mount.mountPath),
+  );
+  const inMesh =
+    others.some(isMeshContainer) ||
+    (earlier !== undefined && !isProbedDirectly(earlier, settings.metricsListen));
   const container = {
     name: SIDECAR_NAME,
     image: template.image,
     imagePullPolicy: template.imagePullPolicy,
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    ...earlier,
+    command: undefined,
     args: ['sidecar'],
     restartPolicy: 'Always',
-    env: [
-      fromField('LEASEHOLD_POD_NAME', 'metadata.name'),
-      fromField(POD_UID_VARIABLE, 'metadata.uid'),
-      fromField('LEASEHOLD_NAMESPACE', 'metadata.namespace'),
-      ...settings.env,
-    ],
-    resources: template.resources,
-    volumeMounts,
-    terminationMessagePolicy: 'FallbackToLogsOnError',
-    securityContext: {
-      runAsNonRoot: true,
-      // Otherwise left to the pod or the image, since some platforms assign each namespace its own.
-      ...(pod.spec.securityContext?.runAsUser === 0 && { runAsUser: IMAGE_USER }),
-      allowPrivilegeEscalation: false,
-      readOnlyRootFilesystem: true,
-      capabilities: { drop: ['ALL'] },
-      seccompProfile: { type: 'RuntimeDefault' },
-    },
-    ...health(settings.metricsListen),
+    env: [...settings.env, ...addedVariables],
+    volumeMounts: [...mounts, ...addedMounts],
+    resources: fitResources(earlier?.resources ?? template.resources, pod, others),
+    securityContext: securityContext(inputs),
+    lifecycle: lifecycle(settings.listen),
+    readinessProbe: undefined,
+    ...health(settings.metricsListen, inMesh),
   };
   return container;
 }

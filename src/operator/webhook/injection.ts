@@ -1,20 +1,31 @@
 import { posix } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { SERVICE_ACCOUNT_DIR } from '../../kube/discovery.ts';
 import { type ListenAddress, formatAddress } from '../../telemetry/listen.ts';
-import { type FlagParsers, PREFIX, type Settings, settingsOf } from './annotations.ts';
 import {
+  type FlagParsers,
   POD_UID_VARIABLE,
-  SIDECAR_NAME,
-  type SidecarTemplate,
-  sidecarContainer,
-} from './container.ts';
+  PREFIX,
+  type Settings,
+  settingsOf,
+} from './annotations.ts';
+import { SIDECAR_NAME, type SidecarTemplate, sidecarContainer } from './container.ts';
+import {
+  GUARD_VOLUME,
+  INSTALLER_NAME,
+  asksForGuard,
+  guarded,
+  guardsOf,
+  installer,
+  refuseGuard,
+} from './guard.ts';
+import { isMeshContainer } from './mesh.ts';
 import { type Container, type Mount, type Pod, Refusal, literal } from './pod.ts';
+import { tokenOf } from './token.ts';
 
 export interface Injector {
   readonly template: SidecarTemplate;
   readonly parsers: FlagParsers;
-  /** Pods here must start without the operator, the operator's own among them. */
+  /** The namespaces whose pods must be able to start without the operator, including its own. */
   readonly exemptNamespaces: readonly string[];
 }
 
@@ -24,9 +35,11 @@ export interface PatchOperation {
   readonly value: unknown;
 }
 
-/** The proxies of Istio, Linkerd, Kuma and Consul, and the init containers that prepare them. */
-const MESH_CONTAINER =
-  /^(istio-(proxy|init|validation)|linkerd-(proxy|init|network-validator)|kuma-(sidecar|init|validation)|consul-(dataplane|connect-inject-init))$/;
+/**
+ * Marks a pod whose sidecar this webhook made, and so may mend. It is outside `PREFIX`, where an
+ * older operator would refuse it as an unknown flag.
+ */
+const INJECTED_ANNOTATION = 'sidecar.leasehold.dev/injected';
 
 function socketMounts(address: ListenAddress, name: string): Mount[] {
   return 'path' in address ? [{ name, mountPath: posix.dirname(address.path) }] : [];
@@ -70,17 +83,6 @@ function checkPorts(containers: readonly Container[], { listen, metricsListen }:
   }
 }
 
-/** The API server mounts the token before it calls webhooks, unless the pod or account opts out. */
-function tokenMount(containers: readonly Container[]): Mount {
-  const mounts = containers.flatMap((container) => container.volumeMounts ?? []);
-  const mount = mounts.find(({ mountPath }) => mountPath === SERVICE_ACCOUNT_DIR);
-  if (mount) return { name: mount.name, mountPath: SERVICE_ACCOUNT_DIR, readOnly: true };
-  throw new Refusal(
-    'the pod has no service account token, which the sidecar needs to reach its Leases. ' +
-      "Set automountServiceAccountToken: true in the pod's spec.",
-  );
-}
-
 function withNamed<T extends { readonly name: string }>(
   existing: readonly T[] | undefined,
   wanted: readonly T[],
@@ -89,59 +91,102 @@ function withNamed<T extends { readonly name: string }>(
   return missing.length > 0 ? [...(existing ?? []), ...missing] : existing;
 }
 
+/** Compares as JSON does, where a field that is `undefined` is no field. */
+function isSame(wanted: unknown, found: unknown): boolean {
+  return isDeepStrictEqual(wanted && JSON.parse(JSON.stringify(wanted)), found);
+}
+
+/**
+ * Where the sidecar goes among the other init containers. It stays behind those that a later webhook
+ * put before it, at `earlierIndex`, and it follows a mesh's, which it needs to reach the API server.
+ * But it always comes before a guarded one, which would wait for it for ever.
+ */
+function placeAmong(
+  inits: readonly Container[],
+  earlierIndex: number,
+  guards: ReadonlyMap<string, string>,
+): number {
+  const place = inits.findIndex(
+    (init, index) => guards.has(init.name) || (index >= earlierIndex && !isMeshContainer(init)),
+  );
+  return place < 0 ? inits.length : place;
+}
+
+/** Leaves a pod as it is, unless that would let a command run without the lock that it asks for. */
+function skip(pod: Pod, cause: string): PatchOperation[] {
+  return asksForGuard(pod)
+    ? refuseGuard(`nothing is injected ${cause}, so nothing would be guarded.`)
+    : [];
+}
+
 /**
  * The JSON patch that gives a pod its sidecar; empty if there is nothing to do. Run again after
- * other webhooks, it keeps the sidecar behind a mesh proxy. Throws `Refusal`.
+ * other webhooks, it mends what they broke in the sidecar. Throws `Refusal`.
  */
 export function inject(pod: Pod, namespace: string, injector: Injector): PatchOperation[] {
   if (pod.metadata?.labels?.[`${PREFIX}inject`] !== 'true') return [];
-  if (injector.exemptNamespaces.includes(namespace)) return [];
-  const { containers, initContainers = [], volumes, imagePullSecrets, os } = pod.spec;
-  const present = [...initContainers, ...containers].find(({ name }) => name === SIDECAR_NAME);
-  const injected = initContainers.find(
-    (container) =>
-      container === present && container.env?.some(({ name }) => name === POD_UID_VARIABLE),
-  );
-  // The pod brings a sidecar of its own.
-  if (present && !injected) return [];
-  if (os?.name === 'windows') throw new Refusal('the sidecar runs on Linux only.');
+  if (injector.exemptNamespaces.includes(namespace)) return skip(pod, `in ${namespace}`);
+  const { annotations } = pod.metadata;
+  const { containers, initContainers = [], volumes, imagePullSecrets, os, nodeSelector } = pod.spec;
+  const ownSidecar = `into a pod with its own container named ${SIDECAR_NAME}`;
+  if (containers.some(({ name }) => name === SIDECAR_NAME)) return skip(pod, ownSidecar);
+  const earlier = initContainers.find(({ name }) => name === SIDECAR_NAME);
+  // Without the mark, a sidecar is the pod's own, or an older operator's. Neither is changed, and
+  // only the second is put in its place and announced to the app.
+  const foreign = annotations?.[INJECTED_ANNOTATION] === 'true' ? undefined : earlier;
+  if (foreign && !foreign.env?.some(({ name }) => name === POD_UID_VARIABLE))
+    return skip(pod, ownSidecar);
+  if ((os?.name ?? nodeSelector?.['kubernetes.io/os']) === 'windows') {
+    throw new Refusal('the sidecar runs on Linux only.');
+  }
 
   const { template, parsers } = injector;
-  const settings = settingsOf(pod, parsers);
-  const inits = initContainers.filter((container) => container !== injected);
-  checkPorts([...inits, ...containers], settings);
+  const settings = settingsOf(pod, namespace, parsers);
+  const earlierInstaller =
+    earlier && asksForGuard(pod)
+      ? initContainers.find(({ name }) => name === INSTALLER_NAME)
+      : undefined;
+  const withoutInstaller = initContainers.filter((container) => container !== earlierInstaller);
+  const earlierIndex = withoutInstaller.findIndex((container) => container === earlier);
+  const inits = withoutInstaller.filter((container) => container !== earlier);
+  const others = [...containers, ...inits];
+  const guards = guardsOf(pod, others);
+  checkPorts(others, settings);
   const shared = socketMounts(settings.listen, 'leasehold-socket');
   const own = socketMounts(settings.metricsListen, 'leasehold-metrics').filter(
     ({ mountPath }) => mountPath !== shared[0]?.mountPath,
   );
-  const sidecar =
-    injected ??
-    sidecarContainer(pod, template, settings, [
-      tokenMount([...containers, ...inits]),
-      ...shared,
-      ...own,
-    ]);
+  const token = tokenOf(pod, others);
+  const mounts = [token.mount, ...shared, ...own];
+  const sidecar = foreign ?? sidecarContainer({ pod, others, template, settings, mounts, earlier });
 
   const address = formatAddress(settings.listen);
   const url = 'path' in settings.listen ? address : `http://${address}`;
-  const served = (container: Container): Container =>
-    MESH_CONTAINER.test(container.name) ? container : connect(container, url, shared);
-  const firstOfApp = inits.findIndex(({ name }) => !MESH_CONTAINER.test(name));
+  const served = (container: Container): Container => {
+    if (isMeshContainer(container)) return container;
+    const lock = guards.get(container.name);
+    return connect(lock ? guarded(container, lock) : container, url, shared);
+  };
+  const added = guards.size > 0 ? [installer(sidecar, earlierInstaller), sidecar] : [sidecar];
   const wanted = {
     initContainers: inits
       .map(served)
-      .toSpliced(firstOfApp < 0 ? inits.length : firstOfApp, 0, sidecar),
+      .toSpliced(placeAmong(inits, earlierIndex, guards), 0, ...added),
     containers: containers.map(served),
-    volumes: withNamed(
-      volumes,
-      [...shared, ...own].map(({ name }) => ({ name, emptyDir: {} })),
-    ),
+    volumes: withNamed(volumes, [
+      ...(foreign ? [] : [token.volume]),
+      ...[...shared, ...own].map(({ name }) => ({ name, emptyDir: {} })),
+      ...(guards.size > 0 ? [GUARD_VOLUME] : []),
+    ]),
     imagePullSecrets: withNamed(
       imagePullSecrets,
       template.imagePullSecrets.map((name) => ({ name })),
     ),
   };
-  return Object.entries(wanted)
-    .filter(([field, value]) => !isDeepStrictEqual(value, pod.spec[field as keyof typeof wanted]))
-    .map(([field, value]) => ({ op: 'add', path: `/spec/${field}`, value }));
+  const patch = Object.entries(wanted)
+    .filter(([field, value]) => !isSame(value, pod.spec[field as keyof typeof wanted]))
+    .map(([field, value]): PatchOperation => ({ op: 'add', path: `/spec/${field}`, value }));
+  if (earlier) return patch;
+  const marked = { ...annotations, [INJECTED_ANNOTATION]: 'true' };
+  return [...patch, { op: 'add', path: '/metadata/annotations', value: marked }];
 }

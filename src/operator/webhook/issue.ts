@@ -11,13 +11,14 @@ export async function issueCertificate(
   nowMs: number,
   lifeMs: number,
 ): Promise<KeyPair> {
-  // Needed once in months, so not loaded before. The library needs the polyfill first.
+  // These are needed only once in months, so they load here. The library needs the polyfill first.
   await import('reflect-metadata');
   const x509 = await import('@peculiar/x509');
   const algorithm = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
   const keys = await crypto.subtle.generateKey(algorithm, true, ['sign', 'verify']);
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    // Two of them are trusted during a renewal, and a client looks one up by its name.
+    // The name is unique, because two certificates are trusted during a renewal, and a client looks
+    // one up by its name.
     name: `CN=leasehold-webhook-${nowMs}`,
     notBefore: new Date(nowMs - BACKDATE_MS),
     notAfter: new Date(nowMs + lifeMs),

@@ -97,27 +97,6 @@ describe.concurrent('bash', () => {
   });
 });
 
-test.concurrent(
-  'Python: a leader whose sidecar freezes stops before the next one starts',
-  async () => {
-    const script = join(ROOT, 'examples', 'python', 'leader.py');
-    const frozen = await expendableSidecar();
-    const first = startProcess('python3', [script, 'py'], { env: at(frozen) });
-    await said(first, /^working/);
-    const second = startProcess('python3', [script, 'py'], { env: at(sidecar) });
-    await eventually(async () => (await sidecar.api.get('/v1/locks/py')).body.waiters.length === 1);
-    expect(second.lines).toEqual([]);
-    frozen.signal('SIGSTOP');
-    const token = await said(second, /^working with token (\d+)/);
-    expect(first.lines.at(-1)).toBe('no longer leading');
-
-    await revoke(ns, 'py', token);
-    await said(second, /^no longer leading/);
-    await said(second, new RegExp(`^working with token (?!${token})`));
-    expect(await second.stop()).toMatchObject({ code: 0 });
-  },
-);
-
 test.concurrent("Node: PostgreSQL refuses a paused former holder's write", async () => {
   const [postgres, cwd] = await Promise.all([
     startPostgres(),

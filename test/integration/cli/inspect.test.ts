@@ -272,7 +272,10 @@ describe.concurrent('doctor', () => {
 
   test('it fails a namespace that is missing or being deleted, and a missing account', async () => {
     const own = await freshNamespace();
-    await own.cluster.call('DELETE', `/api/v1/namespaces/${own.name}`);
+    const path = `/api/v1/namespaces/${own.name}`;
+    // Without a finalizer, the namespace could be gone before doctor looks.
+    await own.cluster.call('PATCH', path, { metadata: { finalizers: ['example.test/keep'] } });
+    await own.cluster.call('DELETE', path);
     expect((await doctor(['-n', 'typo'])).namespace).toMatchObject(failure('does not exist'));
     expect(await doctor(['-n', own.name, '--account=typo'])).toMatchObject({
       namespace: failure('being deleted'),
@@ -288,7 +291,7 @@ describe.concurrent('doctor', () => {
         apiGroups: ['coordination.k8s.io'],
         resources: ['leases'],
         resourceNames: ['on-leases', 'outside'],
-        verbs: ['get', 'list', 'watch', 'create', 'update'],
+        verbs: ['get', 'list', 'watch', 'create', 'update', 'patch'],
       },
     ]);
     const { rbac } = await doctor(['on-leases'], { KUBECONFIG });

@@ -72,29 +72,31 @@ async function nextRenewal(lease: string) {
 
 describe.concurrent('a Lease that is shared with kube-scheduler', () => {
   test('passes from it to a sidecar and back on a graceful exit, without waiting for expiry', async () => {
-    const first = await startScheduler('graceful', LONG_SECONDS);
+    // Kubebuilder names a controller's Lease like this.
+    const name = '7be0d1aa.shop.example.test';
+    const first = await startScheduler(name, LONG_SECONDS);
     await first.leads();
-    const { holderIdentity: identity, leaseTransitions } = await specOf('graceful');
-    const refused = await sidecar.api.post('/v1/locks/graceful/acquire');
+    const { holderIdentity: identity, leaseTransitions } = await specOf(name);
+    const refused = await sidecar.api.post(`/v1/locks/${name}/acquire`);
     expect(refused.body).toMatchObject({ code: 'busy', holders: [{ kind: 'foreign', identity }] });
-    const app = await waiting(sidecar, 'graceful');
-    await nextRenewal('graceful');
-    expect((await sidecar.api.get('/v1/elections/graceful')).body.leader).toBe(identity);
+    const app = await waiting(sidecar, name);
+    await nextRenewal(name);
+    expect((await sidecar.api.get(`/v1/elections/${name}`)).body.leader).toBe(identity);
     expect(app.names).toEqual(['waiting']);
 
     await first.stop();
     await app.next('granted');
-    expect(await specOf('graceful')).toMatchObject({
+    expect(await specOf(name)).toMatchObject({
       holderIdentity: sidecar.identity,
       leaseTransitions: leaseTransitions + 1,
     });
 
-    const second = await startScheduler('graceful', LONG_SECONDS);
+    const second = await startScheduler(name, LONG_SECONDS);
     await sleep(3000);
     expect(second.hasLed()).toBe(false);
     app.release();
     await second.leads();
-    expect((await sidecar.api.post('/v1/locks/graceful/acquire')).body.code).toBe('busy');
+    expect((await sidecar.api.post(`/v1/locks/${name}/acquire`)).body.code).toBe('busy');
     await second.kill();
   });
 

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { parseHistory } from '../../../src/lock/history.ts';
 import {
   type Namespace,
   consistently,
@@ -7,12 +8,14 @@ import {
   runLeasehold,
   startLeasehold,
   startOperator,
+  startSidecar,
 } from '../../support/index.ts';
 import {
   OPERATOR_RULES,
   condition,
   createPod,
   entry,
+  holdersOn,
   keyLease,
   operatorAccount,
   plantLease,
@@ -99,6 +102,95 @@ describe.concurrent('leasehold cleanup', () => {
     expect(stderr).toContain(`A key of ${ns.name}/orders is held by web`);
     expect(stdout + stderr).not.toContain('\u001b');
     expect(await finalizersIn(ns)).toHaveLength(4);
+  });
+
+  test("labels that it may see but not remove are skipped, and don't stop the rest", async () => {
+    const ns = await freshNamespace();
+    const operator = await startOperator({ in: ns });
+    await ns.declareLock('web');
+    await operator.kill();
+    await createPod(ns, 'web-0');
+    const labels = { 'leasehold.dev/holder': 'true', 'holder.leasehold.dev/web': 'true' };
+    await ns.patch('pods', 'web-0', { metadata: { labels } });
+    const readPods = { apiGroups: [''], resources: ['pods'], verbs: ['get', 'list', 'watch'] };
+    const { kubeconfig } = await ns.serviceAccount([...OPERATOR_RULES.core, readPods]);
+    const { code, stdout, stderr } = await cleanup(ns, [], kubeconfig);
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    expect(stdout).toMatch(/Skipping pods: .*"patch"/);
+    expect(stdout).toMatch(/may keep a finalizer or a holder label: .*pods/);
+    expect(await finalizersIn(ns)).toEqual([]);
+  });
+
+  test('a timeout on a long lease says how to remove a holder that is gone', async () => {
+    const ns = await freshNamespace();
+    await startOperator({ in: ns });
+    await ns.declareLock('web', { outageToleranceSeconds: 1800 });
+    const witnessed = { durationMs: 15_000, witnesses: [] };
+    await ns.patch('leases', 'web', stateOf([entry('web-0', { witnessed })]));
+    const { stderr } = await cleanup(ns, ['--timeout=0']);
+    expect(stderr).toContain('held by web-0 on a lease of 3600s ("leasehold revoke --force"');
+  });
+
+  test('a durable hold ends it at once with advice, and a minimum hold is no obstacle', async () => {
+    const ns = await freshNamespace();
+    const [{ api }] = await Promise.all([startSidecar({ in: ns }), startOperator({ in: ns })]);
+    await ns.declareLock('nodes', { keys: {} });
+    const hold = { owner: 'ops', key: 'rack-1' };
+    await api.post('/v1/locks/nodes/acquire', { ...hold, durable: true, minHoldSeconds: 3600 });
+    const { code, stderr } = await cleanup(ns, ['--timeout=24h']);
+    expect(code).toBe(1);
+    expect(stderr).toContain(`The key "rack-1" of ${ns.name}/nodes is held by owner "ops"`);
+    expect(stderr).toMatch(/leasehold release.*--force/);
+    expect(await finalizersIn(ns)).toHaveLength(2);
+    await api.post('/v1/locks/nodes/release', hold);
+    expect(await cleanup(ns)).toMatchObject({ code: 0 });
+    expect(await finalizersIn(ns)).toEqual([]);
+  });
+
+  test('--force removes dead holders and waiters, lock delays and durable holds', async () => {
+    const ns = await freshNamespace();
+    const operator = await startOperator({ in: ns });
+    const states = {
+      dead: stateOf([entry('web-0')], [entry('web-1', { token: undefined })]),
+      delayed: stateOf([entry('leasehold.dev/lock-delay', { tombstone: true })]),
+      frozen: stateOf([entry('ci', { owner: 'ops', durable: { formerId: 'x' } })]),
+    };
+    for (const [name, state] of Object.entries(states)) {
+      await ns.declareLock(name, { lockDelaySeconds: 3600 });
+      await ns.patch('leases', name, state);
+    }
+    await plantLease(ns, 'undeclared', stateOf([entry('other')]));
+    await operator.kill();
+    const env = { KUBECONFIG: ns.kubeconfig, LEASEHOLD_FORCE: 'true' };
+    expect((await runLeasehold(['cleanup', '-n', ns.name], { env })).stderr).toContain('Unset');
+
+    const { kubeconfig } = await operatorAccount(ns);
+    const { code, stdout, stderr } = await cleanup(ns, ['--force'], kubeconfig);
+    expect({ code, stderr }).toEqual({ code: 0, stderr: expect.stringContaining('two holders') });
+    expect(stdout).toContain(`Forced: ${ns.name}/frozen was held by owner "ops"`);
+    expect(await finalizersIn(ns)).toEqual([]);
+    for (const name of Object.keys(states)) expect(await holdersOn(ns, name)).toEqual([]);
+    expect(await holdersOn(ns, 'undeclared')).toHaveLength(1);
+    const { annotations } = (await ns.get('leases', 'dead')).metadata;
+    expect(parseHistory(annotations['leasehold.dev/history'])).toMatchObject([
+      {
+        identity: 'web-0',
+        ending: 'forced',
+        revokedBy: expect.stringMatching(/^system:serviceaccount:/),
+      },
+    ]);
+  });
+
+  test('with the operator gone, it ends the durable hold of a lock under deletion', async () => {
+    const ns = await freshNamespace();
+    const operator = await startOperator({ in: ns });
+    await ns.declareLock('doomed', { yieldGraceSeconds: 1 });
+    const hold = entry('ci', { owner: 'ops', durable: { formerId: 'x' } });
+    await ns.patch('leases', 'doomed', stateOf([hold]));
+    await operator.kill();
+    await ns.delete('distributedlocks', 'doomed');
+    expect(await cleanup(ns)).toMatchObject({ code: 0 });
+    expect(await ns.list('distributedlocks')).toEqual([]);
   });
 
   test('a missing right is named', async () => {

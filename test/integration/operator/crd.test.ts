@@ -17,6 +17,8 @@ describe.concurrent('the CRD', () => {
   test.each([
     ['leaseDurationSeconds', { leaseDurationSeconds: 1 }],
     ['leaseDurationSeconds', { leaseDurationSeconds: 3601 }],
+    ['outageToleranceSeconds', { outageToleranceSeconds: -1 }],
+    ['outageToleranceSeconds', { outageToleranceSeconds: 1801 }],
     ['permits', { permits: 0 }],
     ['permits', { permits: 129 }],
     ['order', { order: 'LIFO' }],
@@ -31,8 +33,8 @@ describe.concurrent('the CRD', () => {
     await expect(ns.create('distributedlocks', lockObject('bad', spec))).rejects.toThrow(named);
   });
 
-  test.each(['a.b', 'x'.repeat(64)])('the name %s is refused', async (name) => {
-    await expect(ns.create('distributedlocks', lockObject(name))).rejects.toThrow('DNS label');
+  test.each(['x'.repeat(64), `a.${'0'.repeat(64)}`])('the name %s is refused', async (name) => {
+    await expect(ns.create('distributedlocks', lockObject(name))).rejects.toThrow('at most 63');
   });
 
   test('pre-emption is allowed under Priority', async () => {

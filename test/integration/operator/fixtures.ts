@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { expect } from 'vitest';
+import { NO_TTL_MS } from '../../../src/lock/durable.ts';
 import { type Namespace, type Operator, eventually } from '../../support/index.ts';
 
 export const STATE = 'leasehold.dev/state';
@@ -31,6 +32,12 @@ export function entry(identity: string, fields: object = {}) {
     acquireTime: time,
     ...fields,
   };
+}
+
+/** The entry of a durable hold, which has no TTL unless `durationMs` says otherwise. */
+export function durableEntry(owner: string, fields: object = {}, boundTo?: object) {
+  const durable = { formerId: `former-${owner}`, boundTo };
+  return entry(owner, { incarnation: '', owner, durationMs: NO_TTL_MS, durable, ...fields });
 }
 
 /** A Lease's annotations and spec, as sidecars with these entries would have left them. */

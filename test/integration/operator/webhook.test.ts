@@ -128,7 +128,10 @@ const bundle = async () =>
 
 describe.concurrent('injection', () => {
   test('a labelled pod gets one native sidecar, and passes Pod Security restricted', async () => {
-    const pod = await admit({ election: 'web,cron' }, { initContainers: [container('migrate')] });
+    const pod = await admit(
+      { election: 'web,cron.example.test' },
+      { initContainers: [container('migrate')] },
+    );
     expect(pod.spec.initContainers.map(({ name }: any) => name)).toEqual(['leasehold', 'migrate']);
     expect(sidecarOf(pod)).toMatchObject({
       image: 'example.test/leasehold:1',
@@ -138,9 +141,11 @@ describe.concurrent('injection', () => {
       volumeMounts: [{ mountPath: '/var/run/secrets/kubernetes.io/serviceaccount' }],
     });
     expect(envOf(sidecarOf(pod))).toMatchObject({
-      LEASEHOLD_ELECTION: 'web,cron',
+      LEASEHOLD_ELECTION: 'web,cron.example.test',
       LEASEHOLD_POD_NAME: { fieldRef: { fieldPath: 'metadata.name' } },
       LEASEHOLD_POD_UID: { fieldRef: { fieldPath: 'metadata.uid' } },
+      LEASEHOLD_NODE_NAME: { fieldRef: { fieldPath: 'spec.nodeName' } },
+      POD_IP: { fieldRef: { fieldPath: 'status.podIP' } },
     });
     for (const app of [pod.spec.containers[0], pod.spec.initContainers[1]]) {
       expect(app.env).toEqual([{ name: 'LEASEHOLD_URL', value: 'http://127.0.0.1:4040' }]);
@@ -203,6 +208,8 @@ describe.concurrent('injection', () => {
     const fields: any = {
       'metadata.name': 'web-0',
       'metadata.uid': 'u',
+      'spec.nodeName': 'node-0',
+      'status.podIP': '127.0.0.1',
       'metadata.namespace': open.name,
     };
     const env = Object.fromEntries(
@@ -243,7 +250,9 @@ describe.concurrent('injection', () => {
     ['image', 'example.test/other', 'no such flag'],
     ['standalone', 'true', "can't have this flag"],
     ['kubeconfig', '/tmp/admin', "can't have this flag"],
-    ['namespace', 'kube-system', "can't have this flag"],
+    ['namespace', 'team.a', 'DNS label'],
+    ['peer-address', '127.0.0.1:9404', "can't have this flag"],
+    ['node-name', 'other', "can't have this flag"],
     ['pod-name', 'other', "can't have this flag"],
     ['election', 'Not_A_Name', 'DNS label'],
     ['lease-duration', '15', 'needs a unit'],
@@ -260,10 +269,7 @@ describe.concurrent('injection', () => {
     );
   });
 
-  test("a pod with no token, or with the sidecar's port, is told what to change", async () => {
-    await expect(admit({}, { automountServiceAccountToken: false })).rejects.toThrow(
-      'automountServiceAccountToken: true',
-    );
+  test("a pod with the sidecar's port is told what to change", async () => {
     const containers = [container('spark', { ports: [{ containerPort: 4040 }] })];
     await expect(admit({}, { containers })).rejects.toThrow(
       /spark uses port 4040.*leasehold.dev\/listen/,

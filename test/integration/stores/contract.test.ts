@@ -1,12 +1,16 @@
 import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { connect } from '../../../src/cli/cluster.ts';
-import type { Identity } from '../../../src/engine/outside-store.ts';
+import { directoryOf } from '../../../src/engine/directory.ts';
+import type { Identity } from '../../../src/engine/keys/outside-store.ts';
+import { floorOf } from '../../../src/engine/keys/pin.ts';
 import type { Copy, Present } from '../../../src/engine/store.ts';
-import { leaseName } from '../../../src/stores/lease-object.ts';
-import { LeaseStore } from '../../../src/stores/lease.ts';
+import { leaseName } from '../../../src/stores/lease/object.ts';
+import { LeaseStore } from '../../../src/stores/lease/store.ts';
 import { MemoryStore } from '../../../src/stores/memory.ts';
-import { closeStores, openStores } from '../../../src/stores/outside.ts';
+import { openStores } from '../../../src/stores/outside.ts';
 import { parseStoreUrl } from '../../../src/stores/url.ts';
 import { eventually, freshNamespace, onCleanUp } from '../../support/index.ts';
 import { type StoreUnderTest, storeContract } from '../../support/store-contract.ts';
@@ -14,9 +18,13 @@ import { KINDS, startBoth, startRelay } from './servers.ts';
 
 const CALL = { timeoutMs: 30_000 };
 const DOCUMENT = { annotations: { note: 'changed' }, spec: {} };
+const NOTE = { name: 'example.com/note', text: 'set' };
 
-/** Above 2^53, where a number of Lua's or JavaScript's would no longer count by ones. */
-const FLOOR = 2n ** 60n;
+/** A `resourceVersion` of 19 digits, as GKE has. */
+const VERSION = 1_758_000_000_000_000_001n;
+
+/** Past both a double and a 64-bit integer. */
+const FLOOR = floorOf({ version: VERSION } as Present);
 
 let servers: Awaited<ReturnType<typeof startBoth>>;
 beforeAll(async () => {
@@ -25,19 +33,24 @@ beforeAll(async () => {
 
 async function open(url: string) {
   const stores = await openStores([parseStoreUrl('orders', url)], 'shop');
-  onCleanUp(() => closeStores(stores));
+  onCleanUp(() => stores.forEach((store) => store.close()));
   return stores.get('orders')!;
 }
+
+const fixture = (name: string) =>
+  readFileSync(join(import.meta.dirname, '../../fixtures', name), 'utf8');
 
 const newSpace = () => ({ lock: 'orders', owner: randomUUID() as string });
 const newKey = () => ({ name: 'orders', key: randomUUID() });
 
 /** A client of the store, with `space` activated under the pin `pinNumber`. */
-async function bind(url: string, space = newSpace(), pinNumber = 1n) {
+async function bind(url: string, space = newSpace(), pinNumber = VERSION) {
   const outside = await open(url);
   const { id, run } = (await outside.identify(space, CALL)) as Identity;
   const binding = { space, id, run, pinNumber };
-  expect(await outside.activate(binding, FLOOR + 1000n * pinNumber, CALL)).toMatchObject({ id });
+  expect(
+    await outside.activate(binding, floorOf({ version: pinNumber } as Present), CALL),
+  ).toMatchObject({ id });
   const keys = outside.keys(binding, { onUnbound: () => {}, lockDelayMs: () => 0 });
   return { outside, binding, keys };
 }
@@ -78,21 +91,65 @@ describe.each(KINDS)('on %s', (kind) => {
     const earlier = await bind(servers[kind].url);
     const key = newKey();
     const made = (await earlier.keys.create(key, CALL)) as Present;
-    const later = await bind(servers[kind].url, earlier.binding.space, 2n);
+    const later = await bind(servers[kind].url, earlier.binding.space, VERSION + 1n);
     await earlier.outside.activate(earlier.binding, FLOOR, CALL);
     for (const outcome of [
       await earlier.keys.read(key, CALL),
       await earlier.keys.create(newKey(), CALL),
       await earlier.keys.write(key, made, DOCUMENT, CALL),
+      await earlier.keys.annotate(key, made, NOTE, CALL),
     ]) {
       expect(outcome).toMatchObject({ kind: 'failed', code: 'unavailable' });
     }
     const kept = (await later.keys.read(key, CALL)) as Present;
     expect(kept).toMatchObject({ uid: made.uid, document: made.document });
-    expect(kept.version).toBeGreaterThan(FLOOR + 2000n);
+    expect(kept.version).toBeGreaterThan(FLOOR + 1_000_000n);
     expect((await later.keys.write(key, made, DOCUMENT, CALL)).kind).toBe('conflict');
     expect((await later.keys.write(key, kept, DOCUMENT, CALL)).kind).toBe('present');
   });
+
+  test('an annotation under a later pin gets a version above that pin', async () => {
+    const earlier = await bind(servers[kind].url);
+    const key = newKey();
+    const made = (await earlier.keys.create(key, CALL)) as Present;
+    const { keys } = await bind(servers[kind].url, earlier.binding.space, VERSION + 1n);
+    const { version } = (await keys.read(key, CALL)) as Present;
+    expect(await keys.annotate(key, made, NOTE, CALL)).toMatchObject({ version: version + 1n });
+  });
+
+  test("an annotation leaves the record's expiry, and an unreadable record, as they are", async () => {
+    const server = servers[kind];
+    const { keys } = await bind(server.url);
+    const key = newKey();
+    const made = (await keys.create(key, CALL)) as Present;
+    await server.age(key.key, 9_000_000);
+    const annotated = (await keys.annotate(key, made, NOTE, CALL)) as Present;
+    expect(await server.expiresInMs(key.key)).toBeGreaterThan(8_000_000);
+    expect(await server.expiresInMs(key.key)).toBeLessThanOrEqual(9_000_000);
+    const withData = { annotations: { 'leasehold.dev/data': '{"a":"b"}' }, spec: {} };
+    await keys.write(key, annotated, withData, CALL);
+    const { version } = (await keys.annotate(key, made, NOTE, CALL)) as Present;
+    expect(await server.expiresInMs(key.key)).toBe(Infinity);
+    await server.garble(key.key);
+    const refusal = { kind: 'conflict', current: { version } };
+    expect(await keys.annotate(key, made, NOTE, CALL)).toMatchObject(refusal);
+  });
+
+  test.for([8n, 2n ** 53n - 2n, 2n ** 63n - 3n, 10n ** 25n - 3n])(
+    'versions count by ones from %s',
+    async (floor) => {
+      const { outside, binding } = await bind(servers[kind].url, newSpace(), 0n);
+      const first = { ...binding, pinNumber: 1n };
+      await outside.activate(first, floor, CALL);
+      const keys = outside.keys(first, { onUnbound: () => {}, lockDelayMs: () => 0 });
+      const key = newKey();
+      let copy = (await keys.create(key, CALL)) as Present;
+      for (let step = 2n; step < 15n; step++) {
+        expect(copy.version).toBe(floor + step);
+        copy = (await keys.write(key, copy, DOCUMENT, CALL)) as Present;
+      }
+    },
+  );
 
   test('a watch learns of a change whose message it missed', async () => {
     const writer = await bind(servers[kind].url);
@@ -140,7 +197,7 @@ describe('Redis', () => {
   test('the documented ACL is enough, also once the scripts were flushed', async () => {
     const { port, command } = servers.redis;
     const commands = 'eval evalsha info select ping subscribe unsubscribe publish';
-    const onKeys = 'hget hmget hset hincrby pexpire persist';
+    const onKeys = 'hget hmget hset pexpire persist scan';
     const rights = `${commands} ${onKeys}`.split(' ').map((name) => `+${name}`);
     await command('ACL', 'SETUSER', 'app', 'on', '>pw', '~leasehold:*', '&leasehold:*', ...rights);
     const { keys } = await bind(`redis://app:pw@127.0.0.1:${port}/3`);
@@ -149,10 +206,30 @@ describe('Redis', () => {
     const watch = keys.watch(key, (copy) => copies.push(copy));
     await eventually(() => copies.length > 0);
     await command('SCRIPT', 'FLUSH');
-    const { version } = (await keys.create(key, CALL)) as Present;
+    const made = (await keys.create(key, CALL)) as Present;
+    const { version } = (await keys.annotate(key, made, NOTE, CALL)) as Present;
     await eventually(() => copies.at(-1)?.version === version);
+    const page = await directoryOf(keys).scan(key.name, { cursor: undefined, limit: 1 }, CALL);
+    expect(page.kind).toBe('scanned');
     watch.close();
     expect(await command('ACL', 'LOG')).toBe('');
+  });
+
+  test('a record is shared with a sidecar that counts in 64 bits', async () => {
+    const { url, command } = servers.redis;
+    const { binding, keys } = await bind(url, newSpace(), 4711n);
+    const key = newKey();
+    const made = (await keys.create(key, CALL)) as Present;
+    const space = `leasehold:{shop/orders/${binding.space.owner}}`;
+    const names = [space, await command('KEYS', `${space}:*`)];
+    const change = [`${made.version}`, JSON.stringify(DOCUMENT), '0', 'channel'];
+    const values = ['write', binding.id, binding.run, '4711', ...change];
+    await command('EVAL', fixture('redis-64-bit-key.lua'), '2', ...names, ...values);
+    const theirs = (await keys.read(key, CALL)) as Present;
+    expect(theirs).toMatchObject({ version: made.version + 1n, document: DOCUMENT });
+    expect(await keys.write(key, theirs, DOCUMENT, CALL)).toMatchObject({
+      version: made.version + 2n,
+    });
   });
 
   test('data of a newer format is refused, and left as it is', async () => {
@@ -185,6 +262,65 @@ describe('PostgreSQL', () => {
     for (const store of stores) store.close();
   });
 
+  /** A schema as the release with 64-bit versions installs it. */
+  async function narrowUrl(schema: string) {
+    const url = await schemaUrl(schema);
+    await installNarrow(schema);
+    return url;
+  }
+
+  const installNarrow = (schema: string) =>
+    servers.postgres.query(`SET search_path = ${schema}; ${fixture('postgres-64-bit.sql')}`);
+
+  describe('with 64-bit tables, on a cluster whose versions fit', () => {
+    let subject: StoreUnderTest;
+    beforeAll(async () => {
+      const { keys } = await bind(await narrowUrl('narrow'), newSpace(), 4711n);
+      const collect = () =>
+        servers.postgres.query(`SET search_path = narrow;
+          UPDATE leasehold_keys SET expires_at = now() - interval '1 s';
+          SELECT leasehold_collect()`);
+      subject = { store: keys, keysOf: 'orders', collect };
+    });
+    storeContract(() => subject);
+  });
+
+  test('64-bit tables are widened by their owner once a version needs it, and keep their records', async () => {
+    const { query, port } = servers.postgres;
+    const url = await narrowUrl('widened');
+    const small = await bind(url, newSpace(), 4711n);
+    const key = newKey();
+    const made = (await small.keys.create(key, CALL)) as Present;
+    const written = (await small.keys.write(key, made, DOCUMENT, CALL)) as Present;
+    const binding = { ...small.binding, pinNumber: VERSION };
+
+    await query(`CREATE USER guest PASSWORD 'pw'; GRANT USAGE ON SCHEMA widened TO guest;
+      GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA widened TO guest`);
+    const guest = await open(
+      `postgres://guest:pw@127.0.0.1:${port}/postgres${new URL(url).search}`,
+    );
+    const detail = expect.stringContaining("tables' owner");
+    expect(await guest.activate(binding, FLOOR, CALL)).toMatchObject({ code: 'rejected', detail });
+
+    // The rewritten tables are a new run, which shuts out the old pin and needs one of its own.
+    expect(await small.outside.activate(binding, FLOOR, CALL)).toMatchObject({ active: false });
+    expect((await small.keys.write(key, written, DOCUMENT, CALL)).kind).toBe('failed');
+    const { keys } = await bind(url, binding.space);
+    const kept = (await keys.read(key, CALL)) as Present;
+    expect(kept).toMatchObject({ uid: made.uid, document: DOCUMENT, version: FLOOR + 1n });
+    expect((await keys.write(key, kept, DOCUMENT, CALL)).kind).toBe('present');
+  });
+
+  test('a sidecar that installs its 64-bit functions as well disturbs nobody', async () => {
+    const url = await schemaUrl('mixed');
+    const { outside, binding } = await bind(url);
+    await installNarrow('mixed');
+    // On a new connection, so that the function is looked up again.
+    const keys = (await open(url)).keys(binding, { onUnbound: () => {}, lockDelayMs: () => 0 });
+    expect((await keys.create(newKey(), CALL)).kind).toBe('present');
+    expect(await outside.identify(binding.space, CALL)).toMatchObject({ active: true });
+  });
+
   test('tables of a newer format are refused', async () => {
     const { outside } = await bind(await schemaUrl('newer'));
     await servers.postgres.query('UPDATE newer.leasehold_format SET format = 2');
@@ -202,6 +338,9 @@ describe('PostgreSQL', () => {
     const { keys } = await bind(url);
     const made = await Promise.all(Array.from({ length: 50 }, () => keys.create(newKey(), CALL)));
     expect(new Set(made.map(({ kind }) => kind))).toEqual(new Set(['present']));
+    const key = newKey();
+    const base = (await keys.create(key, CALL)) as Present;
+    expect((await keys.annotate(key, base, NOTE, CALL)).kind).toBe('present');
     expect(await query("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")).toHaveLength(2);
   });
 

@@ -74,6 +74,35 @@ describe.concurrent.each(KINDS)('keys on %s', (kind) => {
     expect(third.token).toBeGreaterThan(second.token);
   });
 
+  test('waiters keep their order through a suspension that outlasts the expiry', async () => {
+    const server = servers[kind];
+    const lock = await declare(kind, 'suspended', { suspend: true });
+    const doomed = await startSidecar({ in: ns, args: storeArgs() });
+    const join = async (sidecar: Sidecar, key: string) => {
+      const stream = await sidecar.api.stream(`/v1/locks/${lock}/hold`, { key });
+      await stream.next('waiting');
+      return stream;
+    };
+    const queue = [await join(c, 'live'), await join(a, 'live'), await join(b, 'live')];
+    await join(doomed, 'dead');
+    await doomed.kill();
+    expect(await server.expiresInMs('live')).toBeGreaterThan(3_000_000);
+
+    // A watch reads every 20 s at most.
+    for (const key of ['live', 'dead']) await server.age(key, 60_000);
+    await eventually(async () => (await server.expiresInMs('live')) > 3_000_000, {
+      timeoutMs: 50_000,
+    });
+    expect(await server.expiresInMs('dead')).toBeLessThan(60_000);
+
+    await declare(kind, 'suspended', { suspend: false });
+    for (const [index, stream] of queue.entries()) {
+      await stream.next('granted');
+      for (const later of queue.slice(index + 1)) expect(later.names).not.toContain('granted');
+      stream.close();
+    }
+  });
+
   test('a record that is unreadable is refused, and other keys carry on', async () => {
     const lock = await declare(kind, 'garbled');
     await cycle(a, lock, 'garbled');

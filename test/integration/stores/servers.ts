@@ -39,6 +39,8 @@ async function redis(settings?: ServerSettings) {
     },
     /** Brings the end of the record's time forward, if it has one, and lets the clean-up run. */
     expire: async (key: string) => server.command('PEXPIRE', await record(key), '0', 'XX'),
+    /** Leaves the record `ms` of its time, as if the rest had passed. */
+    age: async (key: string, ms: number) => server.command('PEXPIRE', await record(key), `${ms}`),
     garble: async (key: string) => server.command('HSET', await record(key), 'document', '{'),
   });
 }
@@ -75,6 +77,7 @@ async function postgres(settings?: ServerSettings) {
       const left = 'SELECT leasehold_collect() FROM leasehold_keys WHERE expires_at < now()';
       await eventually(async () => (await query(left)).length === 0);
     },
+    age: (key: string, ms: number) => update(key, `expires_at = now() + interval '${ms} ms'`),
     garble: (key: string) => update(key, "document = '{'"),
   });
 }

@@ -1,9 +1,11 @@
-import { type Target, addressId } from '../../../src/engine/ask.ts';
+import { type Target } from '../../../src/engine/requests/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import { LockError } from '../../../src/protocol/errors.ts';
 import type { Asking } from '../checks/windows.ts';
 import { KEYS } from '../plan.ts';
 import { campaign, observe, stand } from './elections.ts';
 import { Errand } from './errand.ts';
+import { Member } from './member.ts';
 import type { Pod } from './pod.ts';
 
 /** So that an app in a tight loop doesn't make its seed expensive. */
@@ -27,18 +29,22 @@ export class App {
     this.#isFirst = index === 0;
     this.name = `${pod.host.name}${'abc'[index]}`;
     this.priority = dice.pick([0, 0, 1, 2]);
-    this.hasty = dice.chance(plan.odds.haste);
-    pod.host.after(dice.between(0, plan.unitMs / 2), () => this.#next());
+    this.hasty = plan.busy ? pod.links[0]!.distanceMs === 0 : dice.chance(plan.odds.haste);
+    pod.host.after(dice.between(0, plan.unitMs / (plan.busy ? 8 : 2)), () => this.#next());
   }
 
   /** How long it works under a lock. */
   workMs(): number {
     const { dice, plan, calm } = this.pod.world;
     if (calm || this.hasty) return dice.between(0, 30);
-    return dice.between(0, dice.pick([0.2, 1, 2]) * plan.unitMs);
+    if (plan.busy) return plan.policy!.permits > 1 || plan.odds.shared ? plan.unitMs : 5;
+    return dice.between(0, dice.pick([0.2, 1, 2]) * plan.unitMs * (plan.longLeaseMs ? 2 : 1));
   }
 
-  asking(targets: readonly Target[], terms: { owner?: string; plain: boolean }): Asking {
+  asking(
+    targets: readonly Target[],
+    terms: Pick<Asking, 'owner' | 'plain' | 'minHoldSeconds'>,
+  ): Asking {
     const { host, world } = this.pod;
     const { timeline } = world;
     const label = `${this.name}.${++this.#errands}`;
@@ -64,7 +70,7 @@ export class App {
   #target(name: string): Target {
     const { dice, plan, calm } = this.pod.world;
     const key = dice.chance(plan.odds.key)
-      ? dice.pick(calm ? KEYS : [KEYS[0], ...KEYS])
+      ? dice.pick(plan.busy ? [KEYS[0]] : calm ? KEYS : [KEYS[0], ...KEYS])
       : undefined;
     return { name, key, mode: dice.chance(plan.odds.shared) ? 'shared' : 'exclusive' };
   }
@@ -74,19 +80,21 @@ export class App {
     const { dice, plan, calm, timeline } = world;
     this.done = calm && !this.#isFirst;
     if (this.done) return;
-    if (!calm && this.#errands >= MAX_ERRANDS) {
+    if (!calm && !plan.busy && this.#errands >= MAX_ERRANDS) {
       host.after(plan.stormMs - timeline.now + 1, () => this.#next());
       return;
     }
     const then = (granted = false) => {
       this.done = calm && granted;
       if (this.done) return;
-      const restMs = this.hasty && granted ? 0 : dice.between(0, plan.unitMs / 2);
+      const restMs = plan.busy || (this.hasty && granted) ? 0 : dice.between(0, plan.unitMs / 2);
       if (granted && dice.chance(0.2)) this.#next();
       else host.after(restMs, () => this.#next());
     };
     const name = dice.pick(plan.locks);
-    if (!calm && dice.chance(plan.odds.election)) {
+    if (plan.group && this.pod.peers) {
+      new Member(this, then).start();
+    } else if (!calm && dice.chance(plan.odds.election)) {
       dice.pick([campaign, stand])(this, name, then);
     } else if (!calm && dice.chance(plan.odds.observe / 2)) {
       observe(this, this.#target(name), then);

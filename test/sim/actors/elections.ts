@@ -1,5 +1,5 @@
-import type { Target } from '../../../src/engine/ask.ts';
-import type { Connection, RequestEvent } from '../../../src/engine/request.ts';
+import type { Target } from '../../../src/engine/requests/ask.ts';
+import type { Connection, RequestEvent } from '../../../src/engine/requests/request.ts';
 import type { LockError } from '../../../src/protocol/errors.ts';
 import { POLL_WINDOW_MS } from '../../../src/protocol/limits.ts';
 import type { ElectionInfo, LockInfo } from '../../../src/protocol/wire.ts';
@@ -52,8 +52,6 @@ export function campaign(app: App, name: string, then: () => void): void {
     }
   };
   const connect = () => {
-    // The question ends a hold whose time is up, so that the old stream hears of it.
-    engine.elections.leads(name);
     if (!open || app.pod.causes.has('shutdown')) return finish();
     const stream = ++streams;
     const receivedAt = host.now();

@@ -1,9 +1,17 @@
-import type { Ask, Target } from '../../../src/engine/ask.ts';
-import { type Connection, type RequestEvent, isFinal } from '../../../src/engine/request.ts';
+import type { Ask, Target } from '../../../src/engine/requests/ask.ts';
+import {
+  type Connection,
+  type RequestEvent,
+  isFinal,
+} from '../../../src/engine/requests/request.ts';
 import type { LockError } from '../../../src/protocol/errors.ts';
 import type { Asking } from '../checks/windows.ts';
 import type { App } from './app.ts';
 import { Holding } from './holding.ts';
+
+/** In a busy seed, these are eight and ten of the longest round trip. */
+const ANNOUNCED_WITHIN_MS = 830;
+const PLACED_WITHIN_MS = 1040;
 
 /** One request for a lock or a set, and the work under it: `hold` or `acquire`. */
 export class Errand {
@@ -14,6 +22,7 @@ export class Errand {
   readonly #then: (granted: boolean) => void;
   readonly #connections = new Set<Connection>();
   #holding: Holding | undefined;
+  #heard = false;
   #over = false;
 
   constructor(app: App, targets: readonly Target[], then: (granted: boolean) => void) {
@@ -24,7 +33,10 @@ export class Errand {
     this.#app = app;
     this.#then = then;
     this.#kind = dice.pick(['stream', 'stream', 'reply'] as const);
-    this.#asking = app.asking(targets, { owner, plain: targets.length === 1 && !owner });
+    const minHoldSeconds =
+      !calm && app.pod.peers && dice.chance(odds.minHold) ? seconds(1) : undefined;
+    const plain = targets.length === 1 && !owner;
+    this.#asking = app.asking(targets, { owner, plain, minHoldSeconds });
     const { label, priority } = this.#asking;
     this.#ask = {
       locks: targets,
@@ -32,8 +44,11 @@ export class Errand {
       owner,
       priority,
       value: label,
-      waitSeconds: calm ? undefined : dice.pick([0, seconds(1.5), undefined, undefined]),
+      minHoldSeconds,
+      waitSeconds:
+        calm || plan.busy ? undefined : dice.pick([0, seconds(1.5), undefined, undefined]),
       ttlSeconds: dice.chance(odds.ttl) ? seconds(1) : undefined,
+      overdueWaitMs: !calm && dice.chance(0.1) ? unitMs : undefined,
       requestId: dice.chance(odds.requestId) ? label : undefined,
     };
   }
@@ -48,7 +63,8 @@ export class Errand {
     );
     waiting.add(this.#asking);
     this.#connect();
-    if (world.calm) return;
+    if (plan.busy) this.#checkFairness();
+    if (world.calm || plan.busy) return;
     const soon = () => dice.between(0, dice.pick([3 * plan.latencyMs, plan.unitMs]));
     if (dice.chance(0.15)) host.after(soon(), () => this.#cancel());
     if (requestId && waitSeconds !== 0 && !ttlSeconds) host.after(soon(), () => this.#reconnect());
@@ -57,12 +73,16 @@ export class Errand {
   #connect(): void {
     const { engine, host, world } = this.#app.pod;
     const { label, targets } = this.#asking;
-    const { waitSeconds } = this.#ask;
+    const { waitSeconds, overdueWaitMs = 0 } = this.#ask;
     const sentAt = host.now();
     const answered =
       waitSeconds === undefined
         ? undefined
-        : world.answers.expect(host, label, 1000 * waitSeconds + 10_000 * (targets.length - 1));
+        : world.answers.expect(
+            host,
+            label,
+            1000 * waitSeconds + overdueWaitMs + 10_000 * (targets.length - 1),
+          );
     let inner: Connection | undefined;
     let ended = false;
     const hangUp = (how: keyof Connection) => {
@@ -90,7 +110,7 @@ export class Errand {
   /** Repeats the `requestId`, which must find the same wait or hold, and drops the old connection. */
   #reconnect(): void {
     const { engine, world } = this.#app.pod;
-    // The question ends a hold whose time is up, after which the id would name a new request.
+    // Once the hold has ended, the id would name a new request.
     const stands = engine.holds().some(({ id }) => id === this.#holding?.id);
     if (this.#over || (this.#holding && !stands)) return;
     const [old] = this.#connections;
@@ -110,6 +130,7 @@ export class Errand {
 
   #hear(event: RequestEvent, sentAt: number): void {
     const { world } = this.#app.pod;
+    this.#heard = true;
     if (this.#holding) {
       this.#holding.hear(event, sentAt);
       if (event.event === 'lost') this.#finish();
@@ -132,6 +153,25 @@ export class Errand {
     } else {
       world.timeline.fail('honesty', `${this.#asking.label} waits, and heard ${event.event}`);
     }
+  }
+
+  /** However far away its sidecar is, a request soon hears something, and soon has a place. */
+  #checkFairness(): void {
+    const { host, world } = this.#app.pod;
+    const { label, targets } = this.#asking;
+    host.after(ANNOUNCED_WITHIN_MS, () => {
+      if (this.#kind === 'stream' && !this.#heard) {
+        world.timeline.fail('waiting', `${label} has heard nothing`);
+      }
+    });
+    host.after(PLACED_WITHIN_MS, () => {
+      const entries = world.history
+        .of(targets[0]!)
+        .flatMap(({ now }) => [now.holders, now.waiters]);
+      if (!this.#holding && !entries.flat().some(({ value }) => value === label)) {
+        world.timeline.fail('fairness', `${label} has no place in the queue`);
+      }
+    });
   }
 
   #checkProgress(): void {
@@ -164,7 +204,7 @@ export class Errand {
     host.after(workMs, () => {
       if (this.#over) return;
       if (how === 'close') this.#close();
-      else if (how === 'cut' && !world.calm) this.#cut();
+      else if (how === 'cut' && !world.calm && !plan.busy) this.#cut();
       else this.#release();
     });
   }
@@ -178,7 +218,7 @@ export class Errand {
         holding.restartTtl();
         hold.renewTtl();
       }
-      const info = hold.lend(host.now());
+      const info = hold.promiseWindow(host.now());
       if (info) holding.believe(info, host.now());
     });
   }

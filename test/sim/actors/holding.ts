@@ -1,4 +1,4 @@
-import type { RequestEvent } from '../../../src/engine/request.ts';
+import type { RequestEvent } from '../../../src/engine/requests/request.ts';
 import type { HoldInfo, Reason } from '../../../src/protocol/wire.ts';
 import type { Asking, Belief } from '../checks/windows.ts';
 import type { Pod } from './pod.ts';

@@ -1,10 +1,19 @@
 import { Alarm } from '../../../src/engine/alarm.ts';
 import type { Address, Copy, Present } from '../../../src/engine/store.ts';
 import { decode, encode } from '../../../src/lock/codec.ts';
-import { sweep } from '../../../src/lock/draft.ts';
-import { type LockRecord, isHeld, isIdle } from '../../../src/lock/record.ts';
-import { Sightings } from '../../../src/lock/sightings.ts';
-import { LEASE_STORE } from '../../../src/protocol/names.ts';
+import { writeContext } from '../../../src/engine/context.ts';
+import {
+  checkpoint,
+  checkpointAt,
+  durableHoldsEndAt,
+  isCollectable,
+  isStalled,
+  keyOnLease,
+  keysOutlastMs,
+  sweep,
+} from '../../../src/lock/upkeep.ts';
+import { type LockRecord, isHeld } from '../../../src/lock/record.ts';
+import { ExpiryTracker } from '../../../src/lock/expiry.ts';
 import { KEYS } from '../plan.ts';
 import type { Host } from '../world/host.ts';
 import type { Link } from '../world/link.ts';
@@ -18,7 +27,7 @@ interface View {
   readonly alarm: Alarm;
   copy?: Copy;
   record?: LockRecord;
-  sightings: Sightings;
+  expiry: ExpiryTracker;
   changedAt: number;
   deletingSince?: number;
   busy: boolean;
@@ -36,7 +45,10 @@ export class Operator {
     this.#world = world;
     this.host = world.host('operator');
     this.links = [world.link(this.host, world.leases, 'operator')];
-    this.#collectAfterMs = dice.pick([plan.latencyMs, plan.unitMs / 4]);
+    this.#collectAfterMs = dice.pick([
+      plan.latencyMs + 3 * Math.max(...plan.distancesMs),
+      plan.unitMs / 4,
+    ]);
     for (const name of plan.locks) {
       for (const key of [undefined, ...(plan.policy?.keys ? KEYS : [])]) this.#watch({ name, key });
     }
@@ -44,19 +56,19 @@ export class Operator {
 
   #watch(address: Address): void {
     const alarm = new Alarm(this.host.clock, () => void this.#reconcile(view));
-    const view: View = { address, alarm, sightings: new Sightings(), changedAt: 0, busy: false };
+    const view: View = { address, alarm, expiry: new ExpiryTracker(), changedAt: 0, busy: false };
     this.links[0].watch(address, (copy) => {
       const known = view.copy;
       if (known && copy.version <= known.version) return;
       if (copy.kind === 'absent' || known?.kind !== 'present' || known.uid !== copy.uid) {
-        view.sightings = new Sightings();
+        view.expiry = new ExpiryTracker();
         view.deletingSince = undefined;
       }
       const decoded = copy.kind === 'present' ? decode(copy) : undefined;
       view.copy = copy;
       view.changedAt = this.host.now();
       view.record = decoded?.kind === 'record' ? decoded.record : undefined;
-      if (view.record) view.sightings.observe(view.record, view.changedAt);
+      if (view.record) view.expiry.observe(view.record, view.changedAt, () => this.links[0].time());
       if (view.record?.deleting) view.deletingSince ??= view.changedAt;
       void this.#reconcile(view);
     });
@@ -74,34 +86,35 @@ export class Operator {
   /** Resolves to when to look again. */
   async #act(view: View, copy: Present, stored: LockRecord): Promise<number> {
     const { dice, timeline, history } = this.#world;
-    const { address, sightings } = view;
+    const { address, expiry } = view;
     const now = this.host.now();
-    const expired = sightings.expired(now);
-    const stalled = !isHeld(stored) && stored.state.waiters.length > 0;
-    const due = address.key === undefined || expired.length > 0 || stalled;
-    const record = address.key === undefined ? stored : due && (await this.#keyRecord(view, copy));
-    const context = {
-      version: copy.version,
-      wallMs: this.host.clock.wallMs(),
-      random: () => dice.fraction(),
-      newId: () => dice.id(),
-    };
-    const swept = record && sweep(record, expired, context);
+    const endAt = durableHoldsEndAt(stored, view.deletingSince ?? Infinity);
+    const ended = stored.state.holders.filter(({ durable }) => durable && endAt <= now);
+    const expired = [...expiry.expired(now), ...ended.map(({ id }) => id)];
+    const seen = expiry.holders;
+    const countAt = checkpointAt(stored, seen);
+    const due = address.key === undefined || expired.length > 0 || isStalled(stored);
+    const record =
+      address.key === undefined ? stored : due && (await this.#keyRecord(view, stored));
+    const context = writeContext({ clock: this.host.clock, random: dice }, copy.version);
+    const swept =
+      (record && sweep(record, expired, context)) ||
+      (countAt <= now && checkpoint(stored, seen, now, context));
     if (swept) {
       const outcome = await this.links[0].write(address, copy, encode(swept, copy.document), CALL);
       if (outcome.kind === 'present') timeline.count('outcome: the operator swept');
       return now + RETRY_MS;
     }
-    if (isHeld(stored)) return expired.length > 0 ? now + RETRY_MS : sightings.nextExpiryAt();
+    if (isHeld(stored))
+      return expired.length > 0 ? now + RETRY_MS : Math.min(expiry.nextExpiryAt(), endAt, countAt);
 
     let removeAt = Infinity;
     if (view.deletingSince !== undefined) {
       const seconds = history.policies(address, 0).map((policy) => policy.leaseDurationSeconds);
-      removeAt = view.deletingSince + (stored.policy.keys ? 1000 * Math.max(...seconds) : 0);
-    } else if (!stored.declared && isIdle(stored)) {
-      if (BigInt(stored.state.lastToken) <= copy.version) {
-        removeAt = view.changedAt + this.#collectAfterMs;
-      }
+      removeAt =
+        view.deletingSince + keysOutlastMs(stored, stored.policy.keys ? Math.max(...seconds) : 0);
+    } else if (isCollectable(stored, copy.version)) {
+      removeAt = view.changedAt + this.#collectAfterMs;
     }
     if (now < removeAt) return removeAt;
     const kind = stored.deleting ? 'a deleted lock' : address.key ? 'an idle key' : 'an idle lock';
@@ -113,12 +126,10 @@ export class Operator {
     return now + RETRY_MS;
   }
 
-  async #keyRecord({ address }: View, copy: Present): Promise<LockRecord | undefined> {
+  async #keyRecord({ address }: View, key: LockRecord): Promise<LockRecord | undefined> {
     const lock = await this.links[0].read({ name: address.name }, CALL);
     const parent = lock.kind === 'present' ? decode(lock) : undefined;
     if (lock.kind === 'failed' || parent?.kind === 'unreadable') return undefined;
-    const open = parent?.record.policy.keys?.store === LEASE_STORE && !parent.record.deleting;
-    const decoded = decode({ document: copy.document, deleting: !open }, parent?.record.policy);
-    return decoded.kind === 'record' ? decoded.record : undefined;
+    return keyOnLease(key, parent?.record);
   }
 }

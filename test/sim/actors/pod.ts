@@ -1,11 +1,15 @@
-import { addressId } from '../../../src/engine/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import { Engine } from '../../../src/engine/engine.ts';
 import type { Reason } from '../../../src/protocol/wire.ts';
+import type { Snapshot } from '../checks/snapshot.ts';
 import type { Asking } from '../checks/windows.ts';
 import type { Host } from '../world/host.ts';
 import type { Link } from '../world/link.ts';
+import { PeerLink } from '../world/peer-network.ts';
 import type { World } from '../world/world.ts';
 import { App } from './app.ts';
+import { ReleasedEngine } from './released.ts';
+import { unawareOfGroups } from './unaware.ts';
 
 /** A sidecar, which is the production engine, and the apps beside it. */
 export class Pod {
@@ -14,12 +18,18 @@ export class Pod {
   readonly host: Host;
   readonly links: readonly Link[];
   readonly engine: Engine;
+  /** The pod's uid, from which its address follows. A sidecar that restarts in its pod keeps it. */
+  readonly uid: string;
+  /** A released sidecar has none. */
+  readonly peers: PeerLink | undefined;
   readonly apps: readonly App[];
   /** The reasons to yield that it has been given. */
   readonly causes = new Set<Reason>();
   readonly waiting = new Set<Asking>();
+  /** In a group's seed: the newest version of the record that has reached it. */
+  seen: Snapshot | undefined;
 
-  constructor(world: World, identity: string) {
+  constructor(world: World, identity: string, uid = world.dice.id()) {
     const { dice, plan } = world;
     this.world = world;
     this.identity = identity;
@@ -33,6 +43,7 @@ export class Pod {
         // A copy that a newer one has overtaken is ignored, and so makes nobody a witness.
         if (copy.version < (newest.get(addressId(address)) ?? 0n)) return;
         newest.set(addressId(address), copy.version);
+        if (plan.group) this.seen = world.history.snapshots.get(copy);
         for (const asking of this.waiting) {
           if (askedAt < asking.askedAt) continue;
           const { holders, garbage } = world.history.snapshots.get(copy) ?? { holders: [] };
@@ -40,8 +51,23 @@ export class Pod {
         }
       };
     }
-    this.engine = new Engine({
-      store,
+    const isReleased = !plan.busy && dice.chance(0.15);
+    const place = { address: `at-${uid}`, node: dice.pick(['x', 'y', 'z']) };
+    this.uid = uid;
+    this.peers = isReleased ? undefined : new PeerLink(world.peers, this.host, place);
+    if (this.peers) this.peers.receive = (message) => this.engine.receive(message);
+    if (isReleased) {
+      world.timeline.count('fault: released sidecar');
+      world.history.shards.unaware.add(this.host.name);
+      store.mayPatch = outside.mayPatch = false;
+      store.isReleased = outside.isReleased = ReleasedEngine !== Engine;
+      // Today's promises of promptness don't bind it.
+      this.host.troubled = ReleasedEngine !== Engine;
+    }
+    this.engine = new (isReleased ? ReleasedEngine : Engine)({
+      peers: this.peers,
+      pod: { name: identity, uid },
+      store: isReleased && plan.group ? unawareOfGroups(store) : store,
       keyStores: new Map([[world.outside.name, outside]]),
       clock: this.host.clock,
       random: dice,
@@ -49,7 +75,7 @@ export class Pod {
       leaseDurationMs: dice.chance(0.85) ? plan.unitMs : plan.longestMs,
     });
     this.apps = Array.from(
-      { length: dice.pick([1, 1, 1, 2, 3]) },
+      { length: plan.busy ? 1 : dice.pick([1, 1, 1, 2, 3]) },
       (_, index) => new App(this, index),
     );
   }
@@ -59,12 +85,23 @@ export class Pod {
     this.engine.setHealthy(healthy);
   }
 
+  /** As the preStop hook does. */
+  announceTermination(): void {
+    this.causes.add('shutdown');
+    this.engine.announceTermination();
+  }
+
   /** As on SIGTERM. */
   async shutDown(graceMs: number): Promise<void> {
     this.causes.add('shutdown');
-    const answered = this.world.answers.expect(this.host, `${this.host.name}'s drain`, graceMs);
+    const answered = this.world.answers.expect(
+      this.host,
+      `${this.host.name}'s drain`,
+      graceMs + this.world.plan.longestMs,
+    );
     await this.engine.drain(graceMs);
     answered();
+    this.world.answers.leftNothingBehind(this.host);
     this.engine.close();
     this.host.alive = false;
     this.world.timeline.count('outcome: drained');

@@ -128,13 +128,27 @@ export class Answers {
   isCurrent({ host, label, targets }: Asking, info: LockInfo): void {
     if (host.troubled || this.#history.deleted.size > 0) return;
     for (const { now, changedAt } of this.#history.of(targets[0]!)) {
-      const present = now.holders.length + now.waiters.length + (now.foreign ? 1 : 0);
+      const listed = now.holders.filter(({ of }) => !now.holders.some(({ id }) => id === of));
+      const present = listed.length + now.waiters.length + (now.foreign ? 1 : 0);
       const same =
         JSON.stringify(info.data) === now.data &&
         info.holders.length + info.waiters.length === present;
       if (!same && changedAt < this.#timeline.now - 100) {
         this.#timeline.fail('events', `${label} missed a change`);
       }
+    }
+  }
+
+  /** An undisturbed sidecar exits only when it has freed all that its apps held. */
+  leftNothingBehind(host: Host): void {
+    if (host.troubled || this.#history.torn.size > 0) return;
+    for (const { now, address } of this.#history.records.values()) {
+      const left = now.holders.find(
+        ({ value, token }) =>
+          value?.match(/^[a-z]\d+/)?.[0] === host.name &&
+          this.#history.grant(address, token)!.at < this.#timeline.now - PROMPT_MS,
+      );
+      if (left) this.#timeline.fail('leftover', `${host.name} exits with ${left.value} held`);
     }
   }
 

@@ -1,12 +1,23 @@
-import { addressId } from '../../../src/engine/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import type { Address, Copy } from '../../../src/engine/store.ts';
 import { DEFAULT_POLICY } from '../../../src/lock/policy.ts';
 import type { Policy } from '../../../src/protocol/wire.ts';
 import type { Plan } from '../plan.ts';
 import type { Author, Server } from '../world/server.ts';
 import type { Timeline } from '../world/timeline.ts';
+import { checkKeyText } from './key-text.ts';
+import { checkDurable, checkHistory } from './durable.ts';
+import { Shards } from './shards.ts';
 import { type Snapshot, describe, isTaken, snapshot } from './snapshot.ts';
-import { type Write, checkData, checkMirror, checkNoIdlePermit, checkOrder } from './writes.ts';
+import {
+  type Write,
+  checkBeats,
+  checkData,
+  checkMirror,
+  checkNoIdlePermit,
+  checkOrder,
+  checkTerms,
+} from './writes.ts';
 
 /** The grants of one write, which share a token. */
 export interface Grant {
@@ -58,7 +69,10 @@ export class History {
   readonly deleted = new Set<string>();
   /** Requests that lost their place in a record at some time. */
   readonly displaced = new Set<string | undefined>();
+  /** `label#token` of each hold that an app was told of. */
+  readonly told = new Set<string>();
   readonly snapshots = new Map<Copy, Snapshot>();
+  readonly shards: Shards;
   readonly #timeline: Timeline;
   readonly #plan: Plan;
   readonly #grants = new Map<string, Grant>();
@@ -67,6 +81,7 @@ export class History {
   constructor(timeline: Timeline, plan: Plan, servers: readonly Server[]) {
     this.#timeline = timeline;
     this.#plan = plan;
+    this.shards = new Shards(timeline);
     for (const name of plan.locks) {
       this.#eras.set(name, [{ policy: plan.policy ?? DEFAULT_POLICY, until: Infinity }]);
     }
@@ -131,9 +146,11 @@ export class History {
     }
 
     const granted = after.holders.filter(
-      ({ id, tombstone }) => !tombstone && !before.holders.some((holder) => holder.id === id),
+      ({ id, tombstone, durable }) =>
+        !tombstone && !before.holders.some((old) => old.id === id || old.id === durable?.formerId),
     );
-    if (author.kind !== 'admin' && author.kind !== 'client-go' && copy.kind === 'present') {
+    const followsRules = author.kind !== 'admin' && author.kind !== 'client-go' && !author.patches;
+    if (followsRules && copy.kind === 'present') {
       this.#check(record, { before, after, granted }, author);
     }
     this.#noteDemands(record);
@@ -157,9 +174,16 @@ export class History {
     const policies = this.policies(address, since);
     const policy = policies.at(-1)!;
     if (before.garbage) timeline.fail('garbage', 'a state that nobody can read was overwritten');
+    checkBeats(timeline, write);
+    checkTerms(timeline, write, isKey);
     checkMirror(timeline, write);
+    checkDurable(timeline, write, author.kind === 'operator');
+    // A released engine keeps no history.
+    if (!process.env.SIM_RELEASED) checkHistory(timeline, write, this.told);
     checkData(timeline, write);
+    checkKeyText(timeline, write, address.key, { policies, author });
     if (!isKey) checkNoIdlePermit(timeline, write, policy);
+    if (this.#plan.group) this.shards.checkWrite(before, after, author);
     if (!granted[0]) return;
 
     if (policies.length === 1) checkOrder(timeline, write, policy);
@@ -197,7 +221,10 @@ export class History {
       const outranked =
         plain &&
         policies[0]!.permits === 1 &&
-        record.holders.every(({ mode, priority }) => mode === 'exclusive' && priority < rival);
+        record.holders.every(
+          ({ mode, priority, durable, minHold }) =>
+            mode === 'exclusive' && priority < rival && !durable && !minHold,
+        );
       const must = grant.revoked || record.deleting || outranked;
       grant.mustYieldSince = must ? Math.min(grant.mustYieldSince, now) : Infinity;
     }

@@ -58,7 +58,12 @@ export function describe(record: Snapshot): string {
   if (copy.kind === 'absent') return `v${copy.version} gone`;
   const show = (entry: Entry & Partial<Holder>) =>
     `${entry.tombstone ? 'delay' : entry.value}${entry.mode === 'shared' ? '(shared)' : ''}` +
-    `${entry.token ? `#${entry.token}` : ''}~${entry.beat}`;
+    `${entry.token ? `#${entry.token}` : ''}~${entry.beat}` +
+    (entry.shards ? JSON.stringify(entry.shards).replaceAll('"', '') : '') +
+    (entry.draining ? '(draining)' : '') +
+    (entry.witnessed
+      ? `{${entry.witnessed.witnesses.map((one) => one.identity || one.incarnation).join()}}`
+      : '');
   return [
     `v${copy.version} [${holders.map(show).join(' ')}] <- [${waiters.map(show).join(' ')}]`,
     foreign && `foreign=${foreign}`,

@@ -1,4 +1,5 @@
-import { type Target, addressId, modeOf } from '../../../src/engine/ask.ts';
+import { type Target, modeOf } from '../../../src/engine/requests/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import type { Mode } from '../../../src/protocol/wire.ts';
 import { type Host, MAX_RATE } from '../world/host.ts';
 import type { Timeline } from '../world/timeline.ts';
@@ -12,6 +13,7 @@ export interface Asking {
   readonly askedAt: number;
   readonly priority: number;
   readonly owner?: string | undefined;
+  readonly minHoldSeconds?: number | undefined;
   /** It is one wait for one lock, with no owner: the promises of order are about these. */
   readonly plain: boolean;
   /** When it was told that it has a place in the record. */
@@ -68,6 +70,8 @@ export class Windows {
       const token = tokens?.[index];
       const grant = token === undefined ? undefined : this.#history.grant(target, token);
       if (tokens && !grant) this.#timeline.fail('fencing', `no write granted ${id}#${token}`);
+      // A request that re-enters is told of another entry than its own.
+      if (!asking.owner) this.#history.told.add(`${asking.label}#${token}`);
       const holder = asking.owner ? `${asking.host.name}/${asking.owner}/${token}` : belief;
       const stake = { belief, id, mode: modeOf(target), grant, holder };
       const earlier = this.#stakes.get(id) ?? [];
@@ -99,6 +103,8 @@ export class Windows {
       if (acting.length > 0) this.#timeline.count(`outcome: several ${stake.mode} holders`);
       const delayed = others.filter((other) => this.#delayEndsAt(other, stake) > now);
       this.#checkRoom('lock delay', stake, delayed);
+      const kept = others.filter((other) => this.#minHoldEndsAt(other, stake) > now);
+      this.#checkRoom('minimum hold', stake, kept);
     }
   }
 
@@ -141,6 +147,15 @@ export class Windows {
     // A key that outlives its lock has no policy for a while.
     if (key !== undefined && this.#history.deleted.has(name)) return belief.endsAt;
     return belief.endsAt + (1000 * grant.policy.lockDelaySeconds) / MAX_RATE;
+  }
+
+  #minHoldEndsAt({ belief, grant }: Stake, next: Stake): number {
+    const { minHoldSeconds = 0 } = belief.asking;
+    const applies =
+      grant &&
+      grant.uid === next.grant?.uid &&
+      !this.#history.deleted.has(grant.record.address.name);
+    return Math.max(belief.endsAt, applies ? grant.at + (1000 * minHoldSeconds) / MAX_RATE : 0);
   }
 
   /** Across the deletion of a held Lease with no finalizer, only those who saw it held are bound. */

@@ -20,14 +20,33 @@ function precedes(a: Entry, b: Entry, { order }: Policy, last: string | undefine
   return a.ticket < b.ticket;
 }
 
+/** An owner's durable waits become one hold, so the turn may have been that of any of them. */
+function waitsServedBy(holder: Holder, { before, after }: Write): Entry[] {
+  const served = before.waiters.filter(({ id }) => !after.waiters.some((left) => left.id === id));
+  return served.filter(({ owner }) => holder.durable && owner === holder.owner);
+}
+
 /** Nobody who waited before the write, and still does, was passed over. */
 export function checkOrder(timeline: Timeline, write: Write, policy: Policy): void {
   const { before, after, granted } = write;
   const passed = after.waiters.filter(({ id }) => before.waiters.some((old) => old.id === id));
-  let { lastIdentity, successor } = before;
+  let { successor } = before;
+  let lastIdentities = new Set([before.lastIdentity]);
+  const aheadOf = (turn: Entry, last: string | undefined) =>
+    passed.find((waiter) => precedes(waiter, turn, policy, last));
+  // These may have had their turn and then joined an older hold, which leaves no grant to see.
+  const merged = after.holders
+    .filter((holder) => !granted.includes(holder))
+    .flatMap((holder) => waitsServedBy(holder, write));
   for (const holder of granted) {
-    if (holder.identity === successor) {
+    for (const last of lastIdentities) {
+      for (const wait of merged) if (!aheadOf(wait, last)) lastIdentities.add(wait.identity);
+    }
+    const turns = [holder, ...waitsServedBy(holder, write)];
+    if (turns.some(({ identity }) => identity === successor)) {
       timeline.count('outcome: a successor was next');
+    } else if (holder.member) {
+      if (passed.length > 0) timeline.count('outcome: a member passed a waiter');
     } else if (passed.some(({ identity }) => identity === successor)) {
       timeline.fail('successor', `${holder.value} was granted, though ${successor} waited`);
     } else if (policy.order === 'Random') {
@@ -35,11 +54,13 @@ export function checkOrder(timeline: Timeline, write: Write, policy: Policy): vo
       const starved = passed.find((w) => w.mode !== holder.mode && w.ticket < holder.ticket);
       if (joins && starved) timeline.fail('order', `${holder.value} starves ${starved.value}`);
     } else {
-      const first = passed.find((waiter) => precedes(waiter, holder, policy, lastIdentity));
-      if (first) timeline.fail('order', `${holder.value} passed ${first.value} (${policy.order})`);
+      const ahead = turns.flatMap((turn) => [...lastIdentities].map((last) => aheadOf(turn, last)));
+      if (ahead.every(Boolean)) {
+        timeline.fail('order', `${holder.value} passed ${ahead[0]!.value} (${policy.order})`);
+      }
     }
     if (passed.length > 0) timeline.count(`outcome: a choice by ${policy.order}`);
-    lastIdentity = holder.identity;
+    lastIdentities = new Set(turns.map(({ identity }) => identity));
     successor = undefined;
   }
 }
@@ -80,5 +101,31 @@ export function checkMirror(timeline: Timeline, { after }: Write): void {
   );
   if (Boolean(holderIdentity) !== after.holders.length > 0 || !covered) {
     timeline.fail('mirror', `spec misleads client-go: ${JSON.stringify(after.copy.document.spec)}`);
+  }
+}
+
+/** Rule 2 rests on this: an entry is in the record once, and its beat never goes back. */
+export function checkBeats(timeline: Timeline, { before, after }: Write): void {
+  const beats = new Map([...before.holders, ...before.waiters].map(({ id, beat }) => [id, beat]));
+  for (const { id, beat, value } of [...after.holders, ...after.waiters]) {
+    if (beat < (beats.get(id) ?? 0)) timeline.fail('beats', `${value} went back to beat ${beat}`);
+    beats.set(id, Infinity);
+  }
+}
+
+/** Only the holder of a declared lock is ever witnessed, and its terms change only with its beat. */
+export function checkTerms(timeline: Timeline, { before, after }: Write, isKey: boolean): void {
+  const termsOf = ({ durationMs, witnessed }: Entry) => JSON.stringify([durationMs, witnessed]);
+  for (const entry of [...after.holders, ...after.waiters]) {
+    const old = before.holders.find(({ id }) => id === entry.id);
+    const unannounced = old?.beat === entry.beat && termsOf(old) !== termsOf(entry);
+    if (unannounced || (entry.witnessed && (!old || isKey || !after.policy))) {
+      timeline.fail('terms', `${entry.value} has the terms ${termsOf(entry)}`);
+    }
+    if (entry.witnessed && old?.beat !== entry.beat) {
+      timeline.count(
+        `outcome: a hold with ${entry.witnessed.witnesses.length ? 'some' : 'no'} witnesses`,
+      );
+    }
   }
 }

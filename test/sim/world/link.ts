@@ -1,4 +1,4 @@
-import { addressId } from '../../../src/engine/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import type {
   Address,
   CallOptions,
@@ -10,7 +10,7 @@ import type {
 } from '../../../src/engine/store.ts';
 import type { LockDocument } from '../../../src/lock/document.ts';
 import type { Host } from './host.ts';
-import type { Author, Server } from './server.ts';
+import { ADMIN, type Author, type Server } from './server.ts';
 
 /** What may go wrong with one call. */
 export const MISHAPS = [
@@ -45,7 +45,13 @@ export class Link implements Store {
   delayMs = 3000;
   /** Decides the fate of each call. */
   mishap: ((verb: string, address: Address) => Mishap | undefined) | undefined;
+  /** Every undisturbed message takes at least this long. */
+  distanceMs = 0;
   reorderUntil = -Infinity;
+  /** Until then, somebody else nearly always changes the record just before a write arrives. */
+  outracedUntil = -Infinity;
+  mayPatch = true;
+  isReleased = false;
   calls = 0;
   onCall: (() => void) | undefined;
   /** Told of each copy that reaches the process, and from when it was asked for. */
@@ -69,9 +75,32 @@ export class Link implements Store {
   }
 
   write(address: Address, base: Present, document: LockDocument, options: CallOptions) {
-    return this.call('write', address, options, (by) =>
-      this.server.write(address, base, document, by),
-    );
+    return this.call('write', address, options, (by) => {
+      const { now, dice } = this.host.timeline;
+      if (now < this.outracedUntil && dice.chance(0.9)) {
+        this.server.patch(address, base.uid, { rival: String(now) }, ADMIN);
+      }
+      return this.server.write(address, base, document, by);
+    });
+  }
+
+  annotate(
+    address: Address,
+    base: Present,
+    { name, text }: { name: string; text: string },
+    options: CallOptions,
+  ) {
+    return this.call('patch', address, options, (by) => {
+      if (!this.mayPatch) return FORBIDDEN;
+      this.host.timeline.count('outcome: changes were left to be carried');
+      return this.server.patch(address, base.uid, { [name]: text }, by);
+    });
+  }
+
+  /** The server's clock is true time, in whole seconds. */
+  time() {
+    const earliestMs = 1000 * Math.floor(this.host.timeline.now / 1000);
+    return { earliestMs, latestMs: earliestMs + 1000 };
   }
 
   watch(address: Address, onCopy: (copy: Copy) => void): Watch {
@@ -149,15 +178,15 @@ export class Link implements Store {
       if (!answered) host.after(patienceMs, () => deliver(TIMED_OUT));
       if (mishap === 'lost request') return;
       timeline.after(thereMs, () => {
-        const author = { name: host.name, kind: this.#kind, sentAt };
+        const author = { name: host.name, kind: this.#kind, sentAt, isReleased: this.isReleased };
         let reply: T | Failure = FORBIDDEN;
         if (mishap === 'server error') {
           if (dice.chance(0.3)) perform(author);
           reply = dice.chance(0.3) ? { ...FAILED, retryAfterMs: 1000 } : FAILED;
         } else if (mishap !== 'forbidden') {
           reply = perform(author);
-          if (late && verb === 'write' && reply.kind === 'present') {
-            timeline.count('outcome: a write landed after its timeout');
+          if (late && /write|patch/.test(verb) && reply.kind === 'present') {
+            timeline.count(`outcome: a ${verb} landed after its timeout`);
           }
         }
         if (answered) host.after(backMs, () => deliver(reply));
@@ -166,7 +195,7 @@ export class Link implements Store {
   }
 
   #latency(): number {
-    return this.host.timeline.dice.between(this.latencyMs / 8, this.latencyMs);
+    return this.distanceMs + this.host.timeline.dice.between(this.latencyMs / 8, this.latencyMs);
   }
 
   #silence(stream: Stream, durationMs: number): void {

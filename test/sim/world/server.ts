@@ -1,4 +1,4 @@
-import { addressId } from '../../../src/engine/ask.ts';
+import { addressId } from '../../../src/engine/store.ts';
 import type { Address, Copy, Present, WriteOutcome } from '../../../src/engine/store.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../../../src/lock/document.ts';
 import { ANNOTATION } from '../../../src/protocol/names.ts';
@@ -9,6 +9,10 @@ export interface Author {
   readonly kind: 'sidecar' | 'operator' | 'client-go' | 'admin';
   /** In true time. */
   readonly sentAt?: number;
+  /** It sets an annotation, and leaves the state alone. */
+  readonly patches?: boolean;
+  /** It is a sidecar of an earlier release. */
+  readonly isReleased?: boolean;
 }
 
 export const ADMIN: Author = { name: 'admin', kind: 'admin' };
@@ -42,6 +46,14 @@ export class Server {
   write(address: Address, base: Present, document: LockDocument, author: Author): WriteOutcome {
     if (this.read(address).version !== base.version) return this.#conflict(address);
     return this.#put(address, { ...base, document }, author);
+  }
+
+  patch(address: Address, uid: string, changes: Record<string, string>, author: Author) {
+    const copy = this.read(address);
+    if (copy.kind === 'absent' || copy.uid !== uid) return this.#conflict(address);
+    const { annotations, spec } = copy.document;
+    const document = { annotations: { ...annotations, ...changes }, spec };
+    return this.#put(address, { ...copy, document }, { ...author, patches: true });
   }
 
   /** Deletes the record, if it is still `base`. */

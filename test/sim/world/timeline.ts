@@ -28,6 +28,7 @@ class Event {
 /** True time, which no participant can read, and all that is yet to happen in it. */
 export class Timeline {
   now = 0;
+  readonly seed: number;
   readonly dice: Dice;
   readonly lines: string[] = [];
   /** Call it as `trace?.(...)`, so that a run without a trace builds no text. */
@@ -42,6 +43,7 @@ export class Timeline {
   #order = 0;
 
   constructor(seed: number, traced = false) {
+    this.seed = seed;
     this.dice = new Dice(seed);
     if (!traced) return;
     this.trace = (who, what) =>

@@ -6,6 +6,7 @@ import { type Plan, drawPlan } from '../plan.ts';
 import type { Dice } from './dice.ts';
 import { Host, MAX_RATE } from './host.ts';
 import { Link } from './link.ts';
+import { PeerNetwork } from './peer-network.ts';
 import { type Author, Server } from './server.ts';
 import type { Timeline } from './timeline.ts';
 
@@ -20,6 +21,7 @@ export class World {
   readonly leases = new Server(LEASE_STORE);
   /** Its versions, and so its tokens, fit neither a double nor 64 bits. */
   readonly outside = new Server('outside', 10n ** 20n, true);
+  readonly peers: PeerNetwork;
   readonly history: History;
   readonly windows: Windows;
   readonly answers: Answers;
@@ -32,7 +34,8 @@ export class World {
   constructor(timeline: Timeline) {
     this.timeline = timeline;
     this.dice = timeline.dice;
-    this.plan = drawPlan(timeline.dice);
+    this.peers = new PeerNetwork(timeline);
+    this.plan = drawPlan(timeline.dice, timeline.seed);
     this.history = new History(timeline, this.plan, [this.leases, this.outside]);
     this.windows = new Windows(timeline, this.history);
     this.answers = new Answers(timeline, this.history);
@@ -51,11 +54,16 @@ export class World {
     const { timeline, plan } = this;
     const link = new Link(host, server, kind);
     link.latencyMs = plan.latencyMs;
+    link.distanceMs =
+      plan.distancesMs[(Number(host.name.match(/\d+/)) - 1) % plan.distancesMs.length]!;
+    link.mayPatch = plan.busy || this.dice.chance(0.9);
     link.delayMs = this.dice.pick([0.1, 0.5, 1.5]) * plan.unitMs;
     let since = 0;
     let calls = 0;
     link.onCall = () => {
       if (since < Math.max(this.actedAt, timeline.now - 1000)) [since, calls] = [timeline.now, 0];
+      // One that loses every race tries again at once, as often as its round trip allows.
+      if (timeline.now < link.outracedUntil) return;
       if (++calls > CALLS_PER_SECOND) timeline.fail('hot loop', `${host.name} calls without rest`);
     };
     return link;

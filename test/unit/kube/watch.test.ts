@@ -8,7 +8,7 @@ import { onCleanUp } from '../../support/cleanup.ts';
 import { eventually } from '../../support/eventually.ts';
 import { scriptedServer } from './api-server.ts';
 
-const TIMING = { lifeMs: 100, patienceMs: 60_000, firstBackoffMs: 40, maxBackoffMs: 640 };
+const TIMING = { lifeMs: 100, timeoutMs: 60_000, firstBackoffMs: 40, maxBackoffMs: 640 };
 
 const object = (resourceVersion: string) => ({ metadata: { name: 'a', resourceVersion } });
 const line = (type: string, body: object) => `${JSON.stringify({ type, object: body })}\n`;
@@ -66,7 +66,7 @@ describe.concurrent('list and watch', () => {
   ])('a watch that %s lists again', async (_what, fault) => {
     const { told } = await watch(
       [fault, (response) => response.write(line('ADDED', object('12')))],
-      { ...TIMING, patienceMs: 1500 },
+      { ...TIMING, timeoutMs: 1500 },
     );
     await eventually(() => told.includes('+12'));
     expect(told.slice(0, 2)).toEqual(['list of 2 at 10', 'list of 2 at 10']);

@@ -1,0 +1,7 @@
+import type { ClusterFlags } from '../cluster.ts';
+
+export interface CleanupFlags extends ClusterFlags {
+  readonly watchNamespace?: readonly string[];
+  readonly timeout: number;
+  readonly force?: boolean;
+}

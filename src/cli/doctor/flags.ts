@@ -1,0 +1,8 @@
+import type { ClusterFlags } from '../cluster.ts';
+import type { OutputFlags } from '../lock-flags.ts';
+import type { StoreFlags } from '../store-flag.ts';
+
+export interface DoctorFlags extends ClusterFlags, OutputFlags, StoreFlags {
+  readonly account?: string;
+  readonly operatorNamespace?: string;
+}

@@ -1,0 +1,214 @@
+import type { Decoded } from '../lock/codec.ts';
+import { describeHolders, describeWaiters, listedHolders } from '../lock/describe.ts';
+import { hasTtl } from '../lock/durable.ts';
+import type { Holder, LockRecord } from '../lock/record.ts';
+import { formatRanges, shardsIn } from '../lock/shard-list.ts';
+import { toleranceMs, writeIntervalMs } from '../lock/witnessing.ts';
+import { type Tolerance, explain, toleranceOf } from '../operator/tolerance.ts';
+import { type HolderInfo, type LockInfo, type WaiterInfo, isPause } from '../protocol/wire.ts';
+import { type GroupStatus, groupOf, spread } from './group-status.ts';
+import { objectName, ownerName } from './holder-names.ts';
+import { age, printable, someOf, sparseTable } from './terminal.ts';
+
+export interface Label {
+  readonly namespace: string;
+  readonly name: string;
+  readonly key?: string | undefined;
+  /** The key's SHA-256. It is set in a list, where the key's text may be unknown. */
+  readonly keyHash?: string | undefined;
+}
+
+export type State = 'held' | 'overdue' | 'free' | 'suspended' | 'deleting';
+
+interface HolderStatus extends HolderInfo {
+  readonly revoked?: true | undefined;
+  /** The durable hold has a TTL. */
+  readonly expires?: true | undefined;
+  /** The shards of a group's member, or those that a lock delay holds back, as in `0-15,18`. */
+  readonly shards?: string | undefined;
+  readonly draining?: true | undefined;
+}
+
+interface Readable extends Label, LockInfo {
+  readonly state: State;
+  readonly holders: readonly HolderStatus[];
+  readonly group?: GroupStatus | undefined;
+  readonly successor?: string | undefined;
+  readonly renewTime?: string | undefined;
+  /** Only for a lock with `outageToleranceSeconds`, and not for its keys. */
+  readonly outageTolerant?: Tolerance | undefined;
+}
+
+/** What `-o json` prints: the sidecar's answer about a lock, and more. */
+export type LockStatus =
+  Readable | (Label & { readonly state: 'unreadable'; readonly detail: string });
+
+/**
+ * How long without a write makes a lock `overdue`. A witnessed holder is overdue one short lease
+ * duration after its write was due, which is long before it expires. Nobody renews a durable hold or
+ * a pause, so those are never overdue.
+ */
+function overdueAfterMs(record: LockRecord): number {
+  const { spec, state, foreign } = record;
+  if (foreign) return 1000 * (spec.leaseDurationSeconds ?? Infinity);
+  const renewing = state.holders.filter(({ tombstone, durable }) => !tombstone && !durable);
+  if (renewing.length === 0) return Infinity;
+  const allowedMs = ({ durationMs, witnessed }: Holder): number =>
+    witnessed
+      ? witnessed.durationMs + writeIntervalMs(witnessed.durationMs, toleranceMs(record, undefined))
+      : durationMs;
+  return Math.max(...renewing.map(allowedMs));
+}
+
+function holdersOf(record: LockRecord): HolderStatus[] {
+  const entries = [...(record.foreign ? [undefined] : []), ...listedHolders(record.state)];
+  return describeHolders(record).map((holder, index) => {
+    const entry = entries[index];
+    if (!entry) return holder;
+    // Grants made by one write share a token, and of those only a sidecar's can be asked to yield.
+    const mayYield = !entry.durable && !entry.tombstone;
+    return {
+      ...holder,
+      revoked: (mayYield && record.revokedTokens.includes(entry.token)) || undefined,
+      expires: (entry.durable && hasTtl(entry)) || undefined,
+      shards: entry.shards && formatRanges(shardsIn(entry.shards).keys()),
+      draining: entry.draining,
+    };
+  });
+}
+
+/** Describes one lock. `overdue` compares two machines' clocks, so it is only a hint for people. */
+export function lockStatus(label: Label, decoded: Decoded, nowMs: number): LockStatus {
+  if (decoded.kind === 'unreadable') {
+    return { ...label, state: 'unreadable', detail: decoded.detail };
+  }
+  const { record } = decoded;
+  const { declared, policy, data, spec, successor } = record;
+  const holders = holdersOf(record);
+  const silentMs = nowMs - Date.parse(spec.renewTime ?? '');
+  let state: State = holders.length > 0 ? 'held' : 'free';
+  if (policy.suspend) state = 'suspended';
+  if (silentMs > overdueAfterMs(record)) state = 'overdue';
+  if (record.deleting) state = 'deleting';
+  return {
+    ...label,
+    state,
+    declared: declared || label.key !== undefined || label.keyHash !== undefined,
+    policy,
+    holders,
+    waiters: describeWaiters(record),
+    group: groupOf(record),
+    successor,
+    renewTime: holders.length > 0 ? spec.renewTime : undefined,
+    outageTolerant: toleranceOf(record),
+    data,
+  };
+}
+
+function holderName({ identity, kind, minHold }: HolderInfo): string {
+  if (minHold) return '(minimum hold)';
+  return kind === 'lock-delay' ? '(lock delay)' : identity;
+}
+
+/** In a list, a durable hold or a request for one goes by its owner. */
+function shortName(entry: HolderInfo | WaiterInfo): string {
+  if (entry.owner !== undefined) return ownerName(entry.owner);
+  return 'kind' in entry ? holderName(entry) : entry.identity;
+}
+
+export const LIST_HEADER = ['NAMESPACE', 'NAME', 'STATE', 'HOLDER', 'FOR', 'WAITING'];
+
+/** A key's text in quotes, or else the start of its hash without them. */
+export function keyLabel({ key, keyHash = '' }: Label): string {
+  return key === undefined ? keyHash.slice(0, 8) : JSON.stringify(key);
+}
+
+export function listRow(status: LockStatus, nowMs: number): string[] {
+  const name = status.keyHash ? `${status.name}[${keyLabel(status)}]` : status.name;
+  const start = [status.namespace, name, status.state];
+  if (status.state === 'unreadable') return [...start, '-', '-', '-'];
+  const { holders, waiters, group } = status;
+  return [
+    ...start,
+    group ? spread(group) : someOf(holders.map(shortName)) || '-',
+    age(holders[0]?.acquireTime, nowMs),
+    someOf(waiters.map(shortName)) || '-',
+  ];
+}
+
+function policyLine({ policy, declared, outageTolerant }: Readable): string {
+  if (!declared) return 'not declared, so the defaults';
+  const { order, permits, leaseDurationSeconds, maxHoldSeconds, keys } = policy;
+  const parts = [
+    order,
+    policy.shards === undefined && (permits === 1 ? '1 permit' : `${permits} permits`),
+    `lease ${leaseDurationSeconds}s`,
+    outageTolerant && `outage tolerance ${policy.outageToleranceSeconds}s`,
+    maxHoldSeconds && `at most ${maxHoldSeconds}s a hold`,
+    keys && `keys in ${keys.store}`,
+    policy.suspend && 'suspended',
+  ];
+  return parts.filter(Boolean).join(', ');
+}
+
+function holderNote(holder: HolderStatus): string {
+  const { kind, revoked, durable, expires, boundTo, minHoldUntil, draining } = holder;
+  const notes = [
+    kind === 'foreign' && "doesn't use Leasehold",
+    revoked && 'asked to yield',
+    draining && 'giving its shards back',
+    durable && (expires ? 'durable with a TTL' : 'durable'),
+    boundTo && `bound to ${objectName(boundTo)}`,
+    minHoldUntil && `${holder.minHold ? '' : 'minimum hold '}until ${minHoldUntil}`,
+  ];
+  return notes.filter(Boolean).join(', ');
+}
+
+function section(header: string[], rows: string[][]): string[] {
+  return rows.length > 0 ? [sparseTable(header, rows)] : [];
+}
+
+export function detail(status: LockStatus, nowMs: number): string {
+  const key = status.key === undefined ? '' : `, key ${JSON.stringify(status.key)},`;
+  const title = `${status.name}${key} in ${status.namespace}: ${status.state}`;
+  if (status.state === 'unreadable') return printable(`${title} (${status.detail})`);
+  const renews = status.holders.some((holder) => !holder.durable && !isPause(holder));
+  const renewed = renews && status.renewTime ? `, renewed ${age(status.renewTime, nowMs)} ago` : '';
+  const holders = status.holders.map((holder) => [
+    holderName(holder),
+    holder.owner ?? '',
+    holder.mode,
+    age(holder.acquireTime, nowMs),
+    holder.token ?? '',
+    holder.shards ?? '',
+    holder.value ?? '',
+    holder.witnesses ? holder.witnesses.join(', ') || 'none' : '',
+    holderNote(holder),
+  ]);
+  const waiters = status.waiters.map((waiter, index) => [
+    waiter.identity,
+    waiter.owner ?? '',
+    waiter.mode,
+    age(waiter.requestTime, nowMs),
+    status.policy.order === 'Priority' ? String(waiter.priority) : '',
+    waiter.value ?? '',
+    index === 0 && waiter.identity === status.successor ? 'next, by transfer' : '',
+  ]);
+  const data = Object.entries(status.data).map(([name, value]) => [name || '""', value || '""']);
+  const summary = [title + renewed, `Policy: ${policyLine(status)}`];
+  const { outageTolerant, group } = status;
+  if (group) summary.push(`Group: ${spread(group)}`);
+  if (group?.unowned.length) summary.push(`Unowned: ${formatRanges(group.unowned)}`);
+  if (outageTolerant && outageTolerant.reason !== 'NoHolder') {
+    summary.push(`Outage: ${explain(outageTolerant)}`);
+  }
+  return [
+    summary.map(printable).join('\n'),
+    ...section(
+      ['HOLDER', 'OWNER', 'MODE', 'FOR', 'TOKEN', 'SHARDS', 'VALUE', 'WITNESSES', 'NOTE'],
+      holders,
+    ),
+    ...section(['WAITER', 'OWNER', 'MODE', 'FOR', 'PRIORITY', 'VALUE', 'NOTE'], waiters),
+    ...section(['DATA', 'VALUE'], data),
+  ].join('\n\n');
+}

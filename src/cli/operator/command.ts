@@ -1,0 +1,150 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import { sizeOf } from '../../kube/quantity.ts';
+import { isObject } from '../../lock/shape.ts';
+import { withClusterFlags } from '../cluster.ts';
+import { count, dnsLabel, duration, flag, lockName, repeated } from '../flags.ts';
+import { identity, leaseDuration } from '../participant.ts';
+import { listenAddress, logLevelFlag, metricsListenFlag } from '../serving.ts';
+import type { OperatorFlags } from './flags.ts';
+
+/**
+ * Parses `--collect-after`. With less than a second, a new Lease could be deleted before its first
+ * grant, again and again.
+ */
+function idleTime(text: string): number {
+  const ms = duration(text);
+  if (ms >= 1000) return ms;
+  throw new InvalidArgumentError('It must be 1s or more.');
+}
+
+function pullPolicy(text: string): string {
+  if (['Always', 'IfNotPresent', 'Never'].includes(text)) return text;
+  throw new InvalidArgumentError('Choose one of Always, IfNotPresent, Never.');
+}
+
+const SIDECAR_RESOURCES = '{"requests":{"cpu":"10m","memory":"96Mi"},"limits":{"memory":"256Mi"}}';
+
+function quantity(field: string, amount: unknown): number {
+  if (sizeOf(amount) >= 0) return sizeOf(amount);
+  throw new InvalidArgumentError(`${field} must be a quantity, such as 96Mi or 10m.`);
+}
+
+type Resources = Partial<Record<'requests' | 'limits', Record<string, unknown>>>;
+
+function parseResources(text: string): Resources {
+  const isSection = ([name, section]: [string, unknown]): boolean =>
+    /^(requests|limits)$/.test(name) && isObject(section);
+  try {
+    const value: unknown = JSON.parse(text);
+    if (isObject(value) && Object.entries(value).every(isSection)) return value;
+  } catch {
+    // Explained below.
+  }
+  throw new InvalidArgumentError(`Write JSON such as ${SIDECAR_RESOURCES}.`);
+}
+
+/** A mistake here would otherwise show only when the API server refuses every injected pod. */
+function resources(text: string): Resources {
+  const value = parseResources(text);
+  const { requests = {}, limits = {} } = value;
+  for (const name of Object.keys({ ...requests, ...limits })) {
+    const request = quantity(`requests.${name}`, requests[name] ?? 0);
+    if (name in limits && request > quantity(`limits.${name}`, limits[name])) {
+      throw new InvalidArgumentError(`requests.${name} is above limits.${name}.`);
+    }
+  }
+  return value;
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('operator')
+    .description('Put DistributedLocks in force, report on them, and clean up after them');
+  withClusterFlags(command, "namespace of the operator's own Lease (default: the pod's)")
+    .addOption(
+      flag(
+        '--watch-namespace <name>',
+        'manage only this namespace; may be repeated (default: all)',
+        repeated(dnsLabel),
+      ),
+    )
+    .addOption(metricsListenFlag())
+    .addOption(logLevelFlag())
+    .addOption(flag('--identity <name>', "this replica's name (default: the host's)", identity))
+    .addOption(
+      flag('--lease-name <name>', "the operator's own Lease", lockName, 'leasehold-operator'),
+    )
+    .addOption(
+      flag('--lease-duration <duration>', "of the operator's own election", leaseDuration, '15s'),
+    )
+    .addOption(
+      flag(
+        '--collect-after <duration>',
+        'how long an undeclared or key Lease stays once it is idle',
+        idleTime,
+        '30s',
+      ),
+    )
+    .addOption(
+      flag(
+        '--restore-wait <duration>',
+        'how long a restored lock and its Lease wait for each other',
+        duration,
+        '2m',
+      ),
+    )
+    .addOption(
+      flag(
+        '--metrics-max-locks <count>',
+        'locks with series of their own; the rest share one',
+        count,
+        '1000',
+      ),
+    )
+    .option('--crash-failover', 'replace a leader whose app is down; =false switches it off', true)
+    .option(
+      '--bound-to',
+      'free a durable hold whose object has ended; =false switches it off',
+      true,
+    )
+    .option('--disable-holder-labels', 'ignore labelHolders, and need no right to patch Pods')
+    .option('--disable-roles', 'ignore serviceAccountNames, and need no rights on Roles')
+    .optionsGroup('Injection:')
+    .addOption(
+      flag(
+        '--webhook-listen <address>',
+        'serve the webhook that injects sidecars, such as on :9443',
+        listenAddress,
+      ),
+    )
+    .option('--webhook-cert-dir <path>', 'serve tls.crt and tls.key from here, and reload them')
+    .option('--webhook-secret <name>', 'or issue certificates, and keep them in this Secret')
+    .addOption(flag('--webhook-service <name>', 'the Service to issue them for', dnsLabel))
+    .option(
+      '--webhook-configuration <name>',
+      'the MutatingWebhookConfiguration that must trust them',
+    )
+    .option('--sidecar-image <image>', 'the image to inject')
+    .addOption(
+      flag('--sidecar-image-pull-policy <policy>', 'Always, IfNotPresent or Never', pullPolicy),
+    )
+    .addOption(
+      flag(
+        '--sidecar-image-pull-secret <name>',
+        "a Secret of the pod's namespace; may be repeated",
+        repeated(String),
+      ),
+    )
+    .addOption(
+      flag(
+        '--sidecar-resources <json>',
+        "the sidecar's requests and limits",
+        resources,
+        SIDECAR_RESOURCES,
+      ),
+    )
+    .action(async (flags: OperatorFlags) => {
+      const { runOperator } = await import('./operator.ts');
+      await runOperator(flags);
+    });
+}

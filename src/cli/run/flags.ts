@@ -1,0 +1,7 @@
+import type { ParticipantFlags } from '../participant.ts';
+import type { RequestFlags } from '../request-flags.ts';
+
+export interface RunFlags extends RequestFlags, ParticipantFlags {
+  readonly supervise?: boolean;
+  readonly leftoverTimeout: number;
+}

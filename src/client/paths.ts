@@ -1,0 +1,16 @@
+import { explainLockName, isLockName } from '../protocol/names.ts';
+import { LeaseholdError } from './error.ts';
+
+export function pathOf(
+  collection: 'locks' | 'elections' | 'groups',
+  name: string,
+  suffix = '',
+  key?: string,
+): string {
+  if (typeof name !== 'string' || !isLockName(name)) {
+    const detail = `name: ${explainLockName(String(name))}`;
+    throw new LeaseholdError('invalid', detail, { field: 'name' });
+  }
+  const query = key === undefined ? '' : `?key=${encodeURIComponent(key)}`;
+  return `/v1/${collection}/${name}${suffix}${query}`;
+}

@@ -1,0 +1,54 @@
+import type { ShardRef } from '../protocol/groups.ts';
+import { type ErrorDetails, LeaseholdError } from './error.ts';
+import type { Shard } from './types.ts';
+import type { WindowTimer } from './window.ts';
+
+/** One grant of a shard. It has no window of its own, because its member's covers it. */
+export class ShardHold implements Shard {
+  readonly group: string;
+  readonly shard: number;
+  readonly id: string;
+  readonly token: string;
+
+  readonly #window: WindowTimer;
+  readonly #stop = new AbortController();
+  readonly #end = new AbortController();
+  readonly signal: AbortSignal = this.#stop.signal;
+  readonly ended: AbortSignal = this.#end.signal;
+
+  constructor(group: string, grant: ShardRef & { readonly token: string }, window: WindowTimer) {
+    this.group = group;
+    this.shard = grant.shard;
+    this.id = grant.id;
+    this.token = grant.token;
+    this.#window = window;
+  }
+
+  readonly remainingMs = (): number => (this.ended.aborted ? 0 : this.#window.remainingMs());
+
+  stop(why: unknown): void {
+    this.#stop.abort(why);
+  }
+
+  askToYield(reason: ErrorDetails['reason'], graceMs: number): void {
+    const detail = `Asked to yield ${this.#name} (${reason}) within ${graceMs} ms.`;
+    this.stop(new LeaseholdError('yield', detail, { reason }));
+  }
+
+  lose(reason: ErrorDetails['reason']): void {
+    this.#finish(new LeaseholdError('lost', `Lost ${this.#name} (${reason}).`, { reason }));
+  }
+
+  markReleased(): void {
+    this.#finish(new LeaseholdError('released', `Gave back ${this.#name}.`));
+  }
+
+  get #name(): string {
+    return `shard ${this.shard} of ${this.group}`;
+  }
+
+  #finish(why: LeaseholdError): void {
+    this.#end.abort(why);
+    this.#stop.abort(why);
+  }
+}

@@ -1,0 +1,92 @@
+import { LockError } from '../../protocol/errors.ts';
+import type { Context } from '../context.ts';
+import { ownPolicy } from '../record/policy-source.ts';
+import { KeyGate } from './gate.ts';
+import type { KeySource } from './listing.ts';
+import type { Stores } from './outside-store.ts';
+import { RecordDriver } from '../record/driver.ts';
+import type { Address } from '../store.ts';
+
+/**
+ * Hands out drivers, at most one for each record. A second driver would find the first one's
+ * entries without a claim of its own, and remove them as left-overs.
+ */
+export class Drivers {
+  readonly #context: Context;
+  readonly #stores: Stores;
+  readonly #requireDeclared: boolean;
+  readonly #locks = new Map<string, RecordDriver>();
+  readonly #gates = new Map<string, KeyGate>();
+
+  constructor(context: Context, stores: Stores, requireDeclared: boolean) {
+    this.#context = context;
+    this.#stores = stores;
+    this.#requireDeclared = requireDeclared;
+  }
+
+  /** Returns a lock's driver. Use it before any `await`, because an unused driver closes itself. */
+  lock(name: string): RecordDriver {
+    let driver = this.#locks.get(name);
+    if (!driver) {
+      const source = ownPolicy(name, this.#requireDeclared);
+      driver = new RecordDriver(this.#context, this.#stores.locks, { name }, source, () =>
+        this.#locks.delete(name),
+      );
+      this.#locks.set(name, driver);
+    }
+    return driver;
+  }
+
+  /**
+   * Calls `use` once with the driver of a lock or key. For a key that may happen later, because the
+   * lock's record must first be read to learn which store has the key.
+   */
+  open({ name, key }: Address, use: (driver: RecordDriver | LockError) => void): void {
+    if (key === undefined) {
+      use(this.lock(name));
+      return;
+    }
+    this.#gate(name).open(key, use);
+  }
+
+  /** Resolves to where a lock's keys can be listed. */
+  keySource(name: string): Promise<KeySource> {
+    return this.#gate(name).source();
+  }
+
+  /** Resolves to the driver once its copy of the record is at least as new as this call. */
+  confirmed(address: Address): Promise<RecordDriver> {
+    return new Promise((resolve, reject) => {
+      this.open(address, (driver) => {
+        if (driver instanceof LockError) reject(driver);
+        else driver.confirm().then(() => resolve(driver), reject);
+      });
+    });
+  }
+
+  /** The driver of a lock, only if it is open already. */
+  find(name: string): RecordDriver | undefined {
+    return this.#locks.get(name);
+  }
+
+  all(): RecordDriver[] {
+    const keys = [...this.#gates.values()].flatMap((gate) => gate.drivers);
+    return [...this.#locks.values(), ...keys];
+  }
+
+  close(): void {
+    for (const gate of this.#gates.values()) gate.close();
+    for (const driver of this.#locks.values()) driver.close();
+  }
+
+  #gate(name: string): KeyGate {
+    let gate = this.#gates.get(name);
+    if (!gate) {
+      gate = new KeyGate(this.#context, this.lock(name), this.#stores, () =>
+        this.#gates.delete(name),
+      );
+      this.#gates.set(name, gate);
+    }
+    return gate;
+  }
+}

@@ -1,0 +1,65 @@
+import { type LockRecord, RECORD_LIMITS } from '../../lock/record.ts';
+import type { Agenda } from '../alarm.ts';
+import type { Random } from '../clock.ts';
+
+/** Sidecars that wait for room in a full record spread their attempts over this long. */
+const FULL_QUEUE_JITTER_MS = 200;
+
+/** An app that asks again this soon after a release is taken to be in a loop. */
+const REJOIN_MS = 10;
+
+/** How long such an app's release waits, so that it can share one write with the next request. */
+const SHARE_MS = 3;
+
+/** For a distant sidecar both times grow to this share of a round trip, up to a limit. */
+const DISTANT = { share: 1 / 4, maxMs: 50 } as const;
+
+/** Holds writes back so that a contended lock needs fewer of them. Safety never rests on this. */
+export class WritePacing {
+  /** Whether new claims must stay out of the record's queue for now. */
+  queueIsFull = false;
+  /** No write is sent before then. */
+  writeAt = -Infinity;
+  readonly #random: Random;
+  #joinAt: number | undefined;
+  #releasedAt = -Infinity;
+  #rejoining = false;
+  #distantMs = 0;
+
+  constructor(random: Random) {
+    this.#random = random;
+  }
+
+  /** The jitter also keeps one busy sidecar from refilling every place that it frees. */
+  observe(record: LockRecord, agenda: Agenda): void {
+    const waiters = record.state.waiters.length;
+    if (waiters >= RECORD_LIMITS.waiters) {
+      this.queueIsFull = true;
+      this.#joinAt = undefined;
+    } else if (this.queueIsFull) {
+      this.#joinAt ??= agenda.now + FULL_QUEUE_JITTER_MS * this.#random.fraction();
+      this.queueIsFull = waiters > RECORD_LIMITS.waiters / 2 && !agenda.due(this.#joinAt);
+    }
+  }
+
+  asked(now: number): void {
+    this.#rejoining = now - this.#releasedAt < Math.max(REJOIN_MS, this.#distantMs);
+    this.writeAt = -Infinity;
+  }
+
+  /** Delays the release of an app that is in a loop. If it does, the app must be answered at once. */
+  delayRelease(record: LockRecord | undefined, now: number): boolean {
+    if (!this.#rejoining || !record?.state.waiters.length) return false;
+    if (this.writeAt < now) this.writeAt = now + Math.max(SHARE_MS, this.#distantMs);
+    return true;
+  }
+
+  /** A distant sidecar that left the queue for a whole round trip would miss its next turn. */
+  wrote(roundTripMs: number): void {
+    this.#distantMs = Math.min(roundTripMs * DISTANT.share, DISTANT.maxMs);
+  }
+
+  releaseAnswered(now: number): void {
+    this.#releasedAt = now;
+  }
+}

@@ -1,0 +1,31 @@
+import type { LockRecord } from '../../lock/record.ts';
+import { LockError } from '../../protocol/errors.ts';
+
+/** Where a record's policy comes from: a lock carries its own, and a key follows its lock's. */
+export interface PolicySource {
+  /** Changes when a key's lock is declared anew or its keys move. Earlier holds are then lost. */
+  readonly epoch: string;
+  /** When the policy was last read. No window ends more than `2D/3` after that. */
+  readonly policyReadAt: number;
+  /** Returns the record with the policy that is in force. */
+  withPolicy(record: LockRecord): LockRecord;
+  /** Returns why nobody may ask for this record, if that is so. */
+  refusal(record: LockRecord): LockError | undefined;
+}
+
+/** The source for a lock's own record, in which every copy brings the current policy. */
+export function ownPolicy(name: string, requireDeclared: boolean): PolicySource {
+  return {
+    epoch: '',
+    policyReadAt: Infinity,
+    withPolicy: (record) => record,
+    refusal: (record) => {
+      if (!requireDeclared || (record.declared && !record.deleting)) return undefined;
+      return new LockError(
+        'not-declared',
+        `No Ready DistributedLock is named "${name}", and this sidecar runs with --require-declared. ` +
+          'Declare it, or check its status and the operator.',
+      );
+    },
+  };
+}

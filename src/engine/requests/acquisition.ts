@@ -1,0 +1,242 @@
+import { LockError } from '../../protocol/errors.ts';
+import type { Queued } from '../../protocol/wire.ts';
+import { Alarm } from '../alarm.ts';
+import { StorePause } from '../keys/pin.ts';
+import type { ClaimSpec, DurableGrant, Place } from '../record/claim.ts';
+import { ANSWER_TIMEOUT_MS, type RecordDriver } from '../record/driver.ts';
+import { type Ask, type Target, inLockingOrder, modeOf } from './ask.ts';
+import { durableTermsOf, minHoldMsOf } from './durable.ts';
+import { OverdueWait } from './overdue.ts';
+import type { Member } from './owners.ts';
+import type { Participant } from './participant.ts';
+
+/** How soon a key's lock is read again after a failure. */
+const REOPEN_MS = 250;
+
+export interface AcquisitionListener {
+  queued(queued: Queued): void;
+  /**
+   * Called with the members in the order of `ask.locks`. The listener must register on each claim
+   * with `windows.promise`, because the acquisition leaves the claims right afterwards.
+   */
+  acquired(members: Member[]): void;
+  acquiredDurable(spec: ClaimSpec, grant: DurableGrant): void;
+  failed(error: LockError): void;
+}
+
+type Refuse = (error: LockError) => void;
+
+/**
+ * Acquires the locks of one request, one after another. The app hears of no grant until all of them
+ * are held.
+ */
+export class Acquisition {
+  readonly #participant: Participant;
+  readonly #ask: Ask;
+  readonly #listener: AcquisitionListener;
+  readonly #targets: Target[];
+  readonly #durable: ClaimSpec['durable'];
+  /**
+   * A callback for each caller whose wait has run out, and who is now owed a grant or a refusal.
+   */
+  readonly #timedOut = new Set<Refuse>();
+  readonly #reopen: Alarm;
+  readonly #minHoldLate: Alarm;
+  readonly #overdue: OverdueWait | undefined;
+  /**
+   * The request's places in the queues, kept for when it starts over. Otherwise a set that often
+   * has to give its locks back would never reach the front.
+   */
+  readonly #places = new Map<Target | undefined, Place>();
+  #won: Member[] = [];
+  #current: Member | undefined;
+  /** Numbers the attempts to open a driver, so that the answer to an earlier one is ignored. */
+  #attempt = 0;
+  #openError: LockError | undefined;
+  #mayQueue = true;
+  /** The members that are won have been asked to start the minimum hold. */
+  #minHoldAsked = false;
+  #over = false;
+
+  constructor(participant: Participant, ask: Ask, listener: AcquisitionListener) {
+    const { clock } = participant.context;
+    this.#participant = participant;
+    this.#ask = ask;
+    this.#listener = listener;
+    this.#targets = inLockingOrder(ask.locks);
+    this.#durable = durableTermsOf(ask);
+    this.#overdue = ask.overdueWaitMs ? new OverdueWait(clock, ask.overdueWaitMs) : undefined;
+    this.#reopen = new Alarm(clock, () => (this.#current ? this.#decideAll() : this.advance()));
+    this.#minHoldLate = new Alarm(clock, () => this.#giveUpOnMinHold());
+  }
+
+  /** Why the store of the lock that is being waited for can't be reached, if it can't. */
+  get outage(): LockError | undefined {
+    const member = this.#current ?? this.#awaitingMinHold;
+    return member ? member.driver.outage : this.#openError;
+  }
+
+  /** A member whose record has yet to show the minimum hold that this request asked for. */
+  get #awaitingMinHold(): Member | undefined {
+    return this.#minHoldAsked ? this.#won.find(({ claim }) => claim.minHold) : undefined;
+  }
+
+  allowQueueing(mayQueue: boolean): void {
+    this.#mayQueue = mayQueue;
+    this.#current?.claim.allowQueueing(mayQueue);
+  }
+
+  /** Calls `refuse` unless every lock that is missing can be had now. */
+  decide(refuse: Refuse): void {
+    this.#timedOut.add(refuse);
+    void this.#decide(refuse);
+    this.#limitMinHoldWait();
+  }
+
+  /**
+   * Goes on to the next lock. If another request of the same owner holds that lock, this one shares
+   * its claim and doesn't wait.
+   */
+  advance(): void {
+    if (this.#over) return;
+    const { context, owners, drivers } = this.#participant;
+    const now = context.clock.now();
+    // A set gives back the members that it has when one of them is lost, or is asked to yield.
+    const incomplete = this.#won.length < this.#targets.length;
+    if (this.#won.some(({ claim }) => !claim.stands(now) || (incomplete && claim.yielding))) {
+      this.#leaveAll();
+    }
+    const target = this.#targets[this.#won.length];
+    const owned = target && !this.#durable && owners.standing(this.#ask.owner, target, now);
+    if (!target) {
+      if (this.#minHoldStands()) this.#finish();
+    } else if (owned && !(owned.claim.yielding && this.#targets.length > 1)) {
+      owned.claim.windows.promise(this.#review);
+      this.#leaveCurrent();
+      this.#won.push(owned);
+      this.advance();
+    } else if (!this.#current) {
+      const attempt = ++this.#attempt;
+      drivers.open(target, (driver) => {
+        if (attempt !== this.#attempt) return;
+        if (driver instanceof LockError) this.#cannotOpen(driver);
+        else this.#claim(target, driver);
+      });
+    }
+  }
+
+  cancel(): void {
+    this.#over = true;
+    this.#leaveAll();
+  }
+
+  readonly #review = (): void => {
+    const { context, owners } = this.#participant;
+    const now = context.clock.now();
+    const member = this.#current;
+    if (this.#over) return;
+    if (member?.claim.failure) {
+      this.#listener.failed(member.claim.failure);
+    } else if (member?.claim.durableGrant) {
+      this.cancel();
+      this.#listener.acquiredDurable(member.claim.spec, member.claim.durableGrant);
+    } else if (member?.claim.stands(now)) {
+      this.#current = undefined;
+      this.#won.push(member);
+      this.advance();
+      owners.granted(this.#ask.owner, member, now);
+    } else {
+      if (member?.claim.endReason(now)) this.#leaveAll();
+      else if (member?.claim.queued) this.#listener.queued(member.claim.queued);
+      this.advance();
+    }
+  };
+
+  #claim(target: Target, driver: RecordDriver): void {
+    const { priority = 0, value, standing = false, member } = this.#ask;
+    const { name, key } = target;
+    const place = this.#places.get(target);
+    const durable = this.#durable;
+    const mode = modeOf(target);
+    const spec = { name, key, mode, priority, value, standing, place, durable, member };
+    this.#places.delete(target);
+    this.#current = { driver, claim: driver.claim(spec, this.#mayQueue, this.#review) };
+    this.#decideAll();
+  }
+
+  #cannotOpen(error: LockError): void {
+    if (error.code !== 'unavailable' || error.fields.field !== undefined) {
+      this.#listener.failed(error);
+      return;
+    }
+    this.#openError = error;
+    if (error instanceof StorePause && this.#mayQueue) {
+      this.#listener.queued({ position: 1, holders: [], recorded: false });
+    }
+    this.#reopen.set(this.#participant.context.clock.now() + REOPEN_MS);
+    for (const refuse of this.#timedOut) this.#refuse(refuse, error);
+  }
+
+  #decideAll(): void {
+    for (const refuse of this.#timedOut) void this.#decide(refuse);
+  }
+
+  async #decide(refuse: Refuse): Promise<void> {
+    const member = this.#current;
+    const error = await member?.driver.decide(member.claim);
+    if (!error || !member || member !== this.#current) return;
+    const verdict = this.#overdue?.review(member.driver, error) ?? error;
+    if (verdict instanceof LockError) this.#refuse(refuse, verdict);
+    else this.#reopen.set(verdict);
+  }
+
+  #refuse(refuse: Refuse, error: LockError): void {
+    if (this.#timedOut.delete(refuse) && !this.#over) refuse(error);
+  }
+
+  /** The minimum hold starts once every lock is won, and the app hears of no grant before that. */
+  #minHoldStands(): boolean {
+    const durationMs = minHoldMsOf(this.#ask);
+    if (!durationMs) return true;
+    for (const { claim } of this.#minHoldAsked ? [] : this.#won) claim.startMinHold(durationMs);
+    this.#minHoldAsked = true;
+    this.#limitMinHoldWait();
+    return !this.#awaitingMinHold;
+  }
+
+  /** A caller whose wait has run out gives that write as long as any other answer from the store. */
+  #limitMinHoldWait(): void {
+    if (!this.#minHoldAsked || this.#timedOut.size === 0) return;
+    this.#minHoldLate.setNoLaterThan(this.#participant.context.clock.now() + ANSWER_TIMEOUT_MS);
+  }
+
+  #giveUpOnMinHold(): void {
+    const error = this.#awaitingMinHold?.driver.cache.unreachable();
+    if (error) for (const refuse of this.#timedOut) this.#refuse(refuse, error);
+  }
+
+  #finish(): void {
+    const won = this.#won;
+    this.#over = true;
+    this.#listener.acquired(
+      this.#ask.locks.flatMap((target) => won[this.#targets.indexOf(target)] ?? []),
+    );
+    this.#leaveAll();
+  }
+
+  #leaveCurrent(): void {
+    this.#attempt += 1;
+    this.#reopen.cancel();
+    this.#current?.claim.leave(this.#review, 'released');
+    this.#current = undefined;
+  }
+
+  #leaveAll(): void {
+    const place = this.#current?.claim.place;
+    if (place) this.#places.set(this.#targets[this.#won.length], place);
+    this.#leaveCurrent();
+    this.#minHoldAsked = false;
+    this.#minHoldLate.cancel();
+    for (const { claim } of this.#won.splice(0)) claim.leave(this.#review, 'released');
+  }
+}

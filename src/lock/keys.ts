@@ -1,0 +1,10 @@
+import type { LockRecord } from './record.ts';
+
+/** What a key takes from the record of its lock. */
+export type ParentTerms = Pick<LockRecord, 'policy' | 'declared' | 'deleting'>;
+
+/** A key's record carries no policy. It follows its lock's, and is deleted along with its lock. */
+export function underLock(key: LockRecord, lock: ParentTerms): LockRecord {
+  const { policy, declared, deleting } = lock;
+  return { ...key, policy, declared, deleting: key.deleting || deleting };
+}

@@ -1,0 +1,352 @@
+import { byteLength } from '../protocol/limits.ts';
+import type { Data } from '../protocol/wire.ts';
+import { type Ending, type Held, revokerOf, revokersOf, withPastHold } from './history.ts';
+import { mirror } from './mirror.ts';
+import { type Queue, fits, nextWaiter } from './order.ts';
+import {
+  type Applicant,
+  type Entry,
+  type ForeignHolder,
+  type Holder,
+  type LeaseTerms,
+  type LockRecord,
+  RECORD_LIMITS,
+} from './record.ts';
+import { FOREIGN, type HolderId, type StoreTime } from './expiry.ts';
+import { type MemberChange, type ShardList, formatShards, shardsIn } from './shard-list.ts';
+import { assignShards, isGroupFull, shardCount, withoutShards } from './shards.ts';
+
+export interface WriteContext {
+  /** The version that this write replaces. */
+  readonly version: bigint;
+  readonly wallMs: number;
+  readonly storeTime?: (() => StoreTime | undefined) | undefined;
+  readonly random: () => number;
+  readonly newId: () => string;
+}
+
+/** Shown as the holder while a tombstone blocks the lock. No pod can have these names. */
+const LOCK_DELAY_IDENTITY = 'leasehold.dev/lock-delay';
+const MIN_HOLD_IDENTITY = 'leasehold.dev/min-hold';
+
+/**
+ * The most bytes that entries may take. It leaves room for the data, the history, and the token and
+ * time that each promotion adds.
+ */
+const ENTRY_BYTES = RECORD_LIMITS.bytes - 24 * 1024;
+/** This many entries always fit in `ENTRY_BYTES`, so a smaller record needn't be measured. */
+const SURELY_SMALL_ENTRIES = 20;
+
+/** With the most members, a group's record has room for this many tombstones, and to spare. */
+const SHARD_TOMBSTONES = 16;
+
+/** The changes of one compare-and-swap, gathered in memory. `base` is left as it is. */
+export class Transaction implements Queue {
+  readonly policy: LockRecord['policy'];
+  holders: Holder[];
+  waiters: Entry[];
+  lastIdentity: string | undefined;
+  successor: string | undefined;
+  data: Data;
+  foreign: ForeignHolder | undefined;
+  /** The carried changes that stay in the record after this write. */
+  carried: LockRecord['carried'];
+  releases: number | undefined;
+  withdrawn: readonly string[] | undefined;
+  /** How many grants the transaction makes. */
+  grants = 0;
+
+  readonly #base: LockRecord;
+  readonly #context: WriteContext;
+  #lastTicket: number;
+  #history: string;
+  #renewed = false;
+  #shardCount: number | undefined;
+  #grantsShards = false;
+  #bytes: number | undefined;
+
+  constructor(base: LockRecord, context: WriteContext) {
+    this.#base = base;
+    this.#context = context;
+    this.foreign = base.foreign;
+    this.#lastTicket = base.state.lastTicket;
+    this.policy = base.policy;
+    this.holders = [...base.state.holders];
+    this.waiters = [...base.state.waiters];
+    this.lastIdentity = base.state.lastIdentity;
+    this.successor = base.successor;
+    this.data = base.data;
+    this.carried = base.carried;
+    this.releases = base.state.releases;
+    this.withdrawn = base.state.withdrawn;
+    this.#history = base.history;
+    this.#shardCount = base.state.shards;
+  }
+
+  newId(): string {
+    return this.#context.newId();
+  }
+
+  /** Whether the record that this write replaces has the entry. */
+  had(id: string): boolean {
+    const { holders, waiters } = this.#base.state;
+    return [...holders, ...waiters].some((entry) => entry.id === id);
+  }
+
+  find(id: string): Entry | undefined {
+    const hasId = (entry: Entry): boolean => entry.id === id;
+    return this.holders.find(hasId) ?? this.waiters.find(hasId);
+  }
+
+  /**
+   * Removes an entry whose app has stopped acting on it. Only its own sidecar can know that, or a
+   * person, who is then named in `by`. With an `ending`, the hold goes into the history.
+   */
+  release(id: HolderId, ending?: Ending, by?: string): void {
+    if (id === FOREIGN) {
+      const { acquireTime } = this.#base.spec;
+      const identity = this.foreign?.identity;
+      if (ending && identity) this.#remember({ identity, acquireTime }, ending, by);
+      this.foreign = undefined;
+      return;
+    }
+    const ended = ending && this.holders.find((holder) => holder.id === id);
+    if (ended && !ended.tombstone) this.#remember(ended, ending, by);
+    this.holders = this.holders.filter((holder) => holder.id !== id);
+    this.waiters = this.waiters.filter((waiter) => waiter.id !== id);
+  }
+
+  /** Takes out a holder that didn't release, once its windows have ended. A lock delay follows. */
+  evict(id: HolderId, ending: Ending = 'expired'): void {
+    const holder = this.holders.find((candidate) => candidate.id === id);
+    this.release(id, ending);
+    if (id === FOREIGN) this.#delay({ mode: 'exclusive', token: this.#base.state.lastToken });
+    else if (holder?.member) this.#delayShards(holder, holder.shards);
+    else if (holder && !holder.tombstone) this.#delay(holder);
+  }
+
+  /** Applies what a member's own sidecar has decided. Nobody else takes a shard from an entry. */
+  changeMember(id: string, change: MemberChange): void {
+    const holder = this.holders.find((candidate) => candidate.id === id);
+    if (!holder?.member) return;
+    const { kept, delayed } = withoutShards(holder.shards, change);
+    this.amend(id, { shards: kept, draining: holder.draining ?? change.draining });
+    this.#delayShards(holder, delayed);
+  }
+
+  /**
+   * Gives a group's free shards to its members, and returns the ids of those who gain some. It must
+   * come after every other change, and `finish` does it if the caller hasn't.
+   */
+  assignShards(): string[] {
+    const { shards: wanted } = this.policy;
+    if (wanted === undefined && this.#shardCount === undefined) return [];
+    this.#shardCount = shardCount(this.holders, this.#shardCount, wanted) || undefined;
+    if (!wanted || this.#shardCount !== wanted || !this.#mayGrant) return [];
+    const lists = assignShards(this.holders, wanted, this.#token());
+    for (const [id, shards] of lists) this.amend(id, { shards });
+    this.#grantsShards ||= lists.size > 0;
+    return [...lists.keys()];
+  }
+
+  /**
+   * Keeps a holder's permit from others for `durationMs` from now, however its hold ends. The
+   * tombstone guards no window, so it may end by the store's clock, with nobody watching.
+   */
+  startMinHold(id: string, durationMs: number): void {
+    const holder = this.holders.find((candidate) => candidate.id === id);
+    if (!holder) return;
+    const earlier = this.holders.find(({ of, minHold }) => minHold && of === id);
+    const longestMs = Math.max(durationMs, earlier?.durationMs ?? 0);
+    const latestMs = this.#context.storeTime?.()?.latestMs;
+    if (earlier) this.release(earlier.id);
+    this.#addTombstone(holder, {
+      identity: MIN_HOLD_IDENTITY,
+      durationMs: longestMs,
+      minHold: { untilMs: latestMs === undefined ? undefined : Math.ceil(latestMs + longestMs) },
+      of: id,
+    });
+  }
+
+  /** Puts `holder` in the place of the holder `id`. To client-go, that is a renewal. */
+  replace(id: string, holder: Holder): void {
+    this.holders = this.holders.map((entry) => (entry.id === id ? holder : entry));
+    this.#renewed = true;
+  }
+
+  /**
+   * Sets an entry's beat. Only a holder takes new `terms`: a waiter keeps its short lease duration,
+   * so that a dead one never blocks the lock for long.
+   */
+  renew(id: string, beat: number, terms?: LeaseTerms): void {
+    const { durationMs, witnessed, peersUnreachable } = terms ?? {};
+    const isHolder = this.holders.some((holder) => holder.id === id);
+    this.amend(id, {
+      beat,
+      ...(isHolder && durationMs && { durationMs, witnessed, peersUnreachable }),
+    });
+    this.#renewed = true;
+  }
+
+  amend(id: string, fields: Partial<Holder>): void {
+    const amended = <T extends Entry>(entry: T): T =>
+      entry.id === id ? { ...entry, ...fields } : entry;
+    this.holders = this.holders.map(amended);
+    this.waiters = this.waiters.map(amended);
+  }
+
+  /** Grants to each waiter whose turn it is, for as long as they fit. Members pass the others. */
+  promote(): void {
+    if (!this.#mayGrant) return;
+    for (const waiter of this.waiters) {
+      if (waiter.member && fits('shared', this.holders, this.policy)) this.#grant(waiter);
+    }
+    while (fits(this.holders[0]?.mode ?? 'exclusive', this.holders, this.policy)) {
+      const next = nextWaiter(this, this.#context.random);
+      if (!next || !fits(next.mode, this.holders, this.policy)) return;
+      this.#grant(next);
+    }
+  }
+
+  /**
+   * Adds an entry, and grants it if it can. Call `promote` first. An applicant that may not queue,
+   * or for which the record has no room, is refused and leaves no trace.
+   */
+  join(applicant: Applicant, mayQueue: boolean): 'granted' | 'queued' | 'refused' {
+    const entry: Entry = {
+      ...applicant,
+      ticket: applicant.ticket ?? this.#lastTicket + 1,
+      requestTime: applicant.requestTime ?? this.#time(),
+    };
+    if (entry.member && isGroupFull(this.holders, this.waiters)) return 'refused';
+    const bytes = this.#bytesWith(entry);
+    if (bytes !== undefined && bytes > ENTRY_BYTES) return 'refused';
+    this.waiters.push(entry);
+    this.promote();
+    const queued = this.waiters.at(-1) === entry;
+    if (queued && !(mayQueue && this.waiters.length <= RECORD_LIMITS.waiters)) {
+      this.waiters.pop();
+      return 'refused';
+    }
+    this.#bytes = bytes;
+    this.#lastTicket = Math.max(this.#lastTicket, entry.ticket);
+    return queued ? 'queued' : 'granted';
+  }
+
+  finish(): LockRecord {
+    this.assignShards();
+    const base = this.#base;
+    const { holders, waiters, grants } = this;
+    const activity = { grants, renewed: this.#renewed, wallMs: this.#context.wallMs };
+    const revokedTokens = base.revokedTokens.filter((token) =>
+      holders.some((holder) => holder.token === token && !holder.tombstone),
+    );
+    return {
+      ...base,
+      state: {
+        ...base.state,
+        lastToken: grants > 0 || this.#grantsShards ? this.#token() : base.state.lastToken,
+        lastTicket: this.#lastTicket,
+        lastIdentity: this.lastIdentity,
+        transitions: base.state.transitions + grants,
+        holders,
+        waiters,
+        shards: this.#shardCount,
+        releases: this.releases,
+        withdrawn: this.withdrawn,
+      },
+      data: this.data,
+      spec: this.foreign ? base.spec : mirror(base.spec, holders, activity),
+      foreign: this.foreign,
+      revokedTokens,
+      revokedBy: revokersOf(base.revokedBy, revokedTokens),
+      history: this.#history,
+      successor: this.successor,
+      carried: this.carried,
+    };
+  }
+
+  get #mayGrant(): boolean {
+    return !this.#base.deleting && !this.policy.suspend && !this.foreign;
+  }
+
+  #grant(next: Entry): void {
+    this.waiters = this.waiters.filter((waiter) => waiter !== next);
+    this.holders.push({ ...next, token: this.#token(), acquireTime: this.#time() });
+    this.lastIdentity = next.identity;
+    this.successor = undefined;
+    this.grants += 1;
+  }
+
+  /**
+   * The token of this write's grants. It is at least the record's version, which keeps tokens
+   * rising even after the record was deleted along with `lastToken`.
+   */
+  #token(): string {
+    const counted = BigInt(this.#base.state.lastToken) + 1n;
+    return String(counted > this.#context.version ? counted : this.#context.version);
+  }
+
+  #time(): string {
+    return new Date(this.#context.wallMs).toISOString();
+  }
+
+  #bytesWith(entry: Entry): number | undefined {
+    if (this.#bytes === undefined) {
+      if (this.holders.length + this.waiters.length < SURELY_SMALL_ENTRIES) return undefined;
+      this.#bytes = byteLength(JSON.stringify([this.holders, this.waiters]));
+    }
+    return this.#bytes + byteLength(JSON.stringify(entry));
+  }
+
+  #remember(held: Held, ending: Ending, forcedBy: string | undefined): void {
+    const { revokedTokens, revokedBy } = this.#base;
+    const token = revokedTokens.find((revoked) => revoked === held.token);
+    const by = forcedBy ?? (token && revokerOf(revokedBy, token));
+    const { wallMs } = this.#context;
+    this.#history = withPastHold(this.#history, held, { wallMs, ending, by });
+  }
+
+  #delay(ended: Pick<Holder, 'mode' | 'token'> & { readonly id?: string }): void {
+    if (this.policy.lockDelaySeconds === 0) return;
+    this.#addTombstone(ended, {
+      identity: LOCK_DELAY_IDENTITY,
+      durationMs: 1000 * this.policy.lockDelaySeconds,
+      of: this.holders.find(({ of }) => of === ended.id)?.of,
+    });
+  }
+
+  /** Past the limit, the newest tombstone is taken into this one, which only lengthens its delay. */
+  #delayShards(member: Holder, shards: ShardList | undefined): void {
+    if (!shards || this.policy.lockDelaySeconds === 0) return;
+    const earlier = this.holders.filter((holder) => holder.tombstone && holder.shards);
+    const merged = earlier.length >= SHARD_TOMBSTONES ? earlier.at(-1) : undefined;
+    if (merged) this.release(merged.id);
+    this.#addTombstone(member, {
+      identity: LOCK_DELAY_IDENTITY,
+      durationMs: Math.max(1000 * this.policy.lockDelaySeconds, merged?.durationMs ?? 0),
+      shards: formatShards([...shardsIn(merged?.shards), ...shardsIn(shards)]),
+    });
+  }
+
+  #addTombstone(
+    { mode, token }: Pick<Holder, 'mode' | 'token'>,
+    kind: Pick<Holder, 'identity' | 'durationMs' | 'minHold' | 'of' | 'shards'>,
+  ): void {
+    this.holders.push({
+      id: this.#context.newId(),
+      ...kind,
+      incarnation: '',
+      ticket: 0,
+      beat: 0,
+      graceMs: 0,
+      mode,
+      priority: 0,
+      requestTime: this.#time(),
+      token,
+      acquireTime: this.#time(),
+      tombstone: true,
+    });
+    this.#renewed = true;
+  }
+}

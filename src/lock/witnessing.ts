@@ -1,0 +1,101 @@
+// The rules of time for a hold that outlasts an outage of the API server.
+//
+// The holder takes a long lease duration `G`, which everybody must respect. It also names a few
+// waiting sidecars, its witnesses, who alone may remove it after the usual lease duration `D`. For
+// as long as all of them keep promising not to, it needs no API server. Such an entry is called
+// witnessed, and any other is called plain.
+import { waitersInOrder } from './describe.ts';
+import type { HolderTimes } from './expiry.ts';
+import type { Entry, LeaseTerms, LockRecord } from './record.ts';
+import { isActiveMember } from './shards.ts';
+import { overdueMs, windowMs } from './timing.ts';
+
+/** More witnesses would only make it likelier that one is lost during an outage. */
+export const MAX_WITNESSES = 4;
+
+const MAX_WRITE_INTERVAL_MS = 60_000;
+
+/**
+ * `T`, the outage that a hold on this record is meant to outlast. It is 0 for an undeclared lock,
+ * whose Lease may be deleted under its holder, and for a key, whose window rests on reading its lock.
+ */
+export function toleranceMs({ declared, policy }: LockRecord, key: string | undefined): number {
+  return declared && key === undefined ? 1000 * (policy.outageToleranceSeconds ?? 0) : 0;
+}
+
+/** `R`, how often a witnessed holder writes. */
+export function writeIntervalMs(durationMs: number, outageMs: number): number {
+  return Math.max(durationMs / 3, Math.min(MAX_WRITE_INTERVAL_MS, outageMs));
+}
+
+/**
+ * `G`, the lease duration of a witnessed hold. Its window, two thirds of it, covers an outage that
+ * starts just before a write, and the recovery afterwards.
+ */
+export function longLeaseMs(durationMs: number, outageMs: number): number {
+  return Math.round(1.5 * (outageMs + writeIntervalMs(durationMs, outageMs) + durationMs));
+}
+
+/**
+ * Rule 1: until when the holder may act, if the record shows `terms` with a beat sent at `sentAt`.
+ * `askedAt` gives when the holder sent the newest request that a witness answered with a promise.
+ */
+export function limitOf(
+  { durationMs, witnessed }: LeaseTerms,
+  sentAt: number,
+  askedAt: (incarnation: string) => number,
+): number {
+  const byWitness = (witnessed?.witnesses ?? []).map(
+    ({ incarnation }) =>
+      Math.max(sentAt, askedAt(incarnation)) + windowMs(witnessed?.durationMs ?? 0),
+  );
+  return Math.min(sentAt + windowMs(durationMs), ...byWitness);
+}
+
+/**
+ * Rules 3 and 5: an observer with the right to do so may remove a witnessed holder once it has seen
+ * its beat unchanged for the entry's `D`, and `D` has also passed since `since`. For a witness, that
+ * is its last promise. For the holder's own sidecar after a restart, it is its start.
+ */
+export function shortened(times: HolderTimes, { witnessed }: Entry, since: number): HolderTimes {
+  if (!witnessed) return times;
+  const { durationMs } = witnessed;
+  const from = Math.max(times.beatSeenAt, since);
+  return {
+    ...times,
+    overdueAt: Math.min(times.overdueAt, from + overdueMs(durationMs)),
+    silentAt: Math.min(times.silentAt, from + windowMs(durationMs)),
+    expiresAt: Math.min(times.expiresAt, from + durationMs),
+  };
+}
+
+/**
+ * Who may become a witness of `holder`, the best first: the waiters or, for a member of a group, the
+ * other members. Each member prefers those that joined just before it, which spreads the work.
+ */
+export function possibleWitnesses(record: LockRecord, holder: Entry): Entry[] {
+  const isOther = ({ incarnation }: Entry): boolean => incarnation !== holder.incarnation;
+  if (!holder.member) return waitersInOrder(record).filter(isOther);
+  const { holders } = record.state;
+  const place = holders.findIndex(({ id }) => id === holder.id);
+  const ring = [...holders.slice(place), ...holders.slice(0, place)].toReversed();
+  return ring.filter((other) => isActiveMember(other) && isOther(other));
+}
+
+/**
+ * Whether a member is one of the few whose renewals bring along the beats of all the others. From
+ * the newest member to the oldest, each is one unless it is a witness of one.
+ */
+export function renewsForOthers({ state }: LockRecord, memberId: string): boolean {
+  const covered = new Set<string>();
+  for (const { id, incarnation, witnessed } of state.holders.toReversed()) {
+    if (id === memberId) return !covered.has(incarnation);
+    if (covered.has(incarnation)) continue;
+    for (const witness of witnessed?.witnesses ?? []) covered.add(witness.incarnation);
+  }
+  return false;
+}
+
+export function isWitnessOf({ witnessed }: LeaseTerms, incarnation: string): boolean {
+  return witnessed?.witnesses.some((witness) => witness.incarnation === incarnation) ?? false;
+}

@@ -1,0 +1,111 @@
+import { waitersInOrder } from '../../lock/describe.ts';
+import { withRevoker } from '../../lock/history.ts';
+import { type Entry, type Holder, type LockRecord, mayGrant } from '../../lock/record.ts';
+import { type AppPod, type Failure, failuresAt } from '../runtime/app-pods.ts';
+import type { LockEvent } from '../runtime/events.ts';
+import type { LeaseView } from '../runtime/lease-view.ts';
+import type { Context } from '../runtime/caches.ts';
+import { writeRecord } from './upkeep.ts';
+
+/** What to do about a lock's leaders, by the state of their pods. */
+export type Verdict =
+  | { readonly kind: 'nothing' }
+  /** A leader's app is down, but no waiter's pod is healthier yet. */
+  | { readonly kind: 'wait' }
+  | {
+      readonly kind: 'replace';
+      readonly holder: Holder;
+      readonly failure: Failure;
+      readonly successor: Entry;
+    };
+
+interface Evidence {
+  readonly lock: string;
+  readonly wallMs: number;
+  readonly podOf: (entry: Entry) => AppPod | undefined;
+}
+
+/**
+ * Whether the containers in `these` are a strict subset of those in `those`. Each hand-over thus
+ * leaves fewer containers down, so pods that share a crashing container don't pass the lock round.
+ */
+function areFewer(these: readonly Failure[], those: readonly Failure[]): boolean {
+  const shared = ({ container }: Failure): boolean => those.some((f) => f.container === container);
+  return these.length < those.length && these.every(shared);
+}
+
+/** A revoked candidate queues again at once, and would take the lock back from one it outranks. */
+function wouldPreempt({ policy }: LockRecord, holder: Holder, waiter: Entry): boolean {
+  const preempts = policy.order === 'Priority' && policy.preemptionPolicy !== 'Never';
+  return preempts && holder.priority > waiter.priority;
+}
+
+export function judgeLeaders(record: LockRecord, { lock, wallMs, podOf }: Evidence): Verdict {
+  // A sidecar of release 0.1.0 doesn't set `standing`, so its pod's annotation is used instead. A
+  // member of a group is never standing: it leaves when its app's connection closes.
+  const isStanding = (holder: Holder): boolean =>
+    !holder.member && (holder.standing ?? podOf(holder)?.elections.includes(lock) ?? false);
+  const { holders, waiters } = record.state;
+  const leaders = holders.filter(isStanding);
+  // A lock has one successor, so its leaders are replaced one at a time.
+  const handingOver = leaders.some(({ token }) => record.revokedTokens.includes(token));
+  if (handingOver || waiters.length === 0 || !mayGrant(record)) return { kind: 'nothing' };
+
+  let verdict: Verdict = { kind: 'nothing' };
+  for (const holder of leaders) {
+    const pod = podOf(holder);
+    // The containers of a pod that is leaving are meant to exit, and its sidecar resigns.
+    const failures = pod && !pod.leaving ? failuresAt(pod, wallMs) : [];
+    // Holds that one write granted share a token, so revoking it would end them all. It is left
+    // alone if one of them is an app's own hold.
+    const sharing = holders.filter(({ token, tombstone }) => token === holder.token && !tombstone);
+    const [failure] = failures;
+    if (!failure || !sharing.every(isStanding)) continue;
+
+    const line = waitersInOrder(record).filter((waiter) => {
+      const its = podOf(waiter);
+      const better = !its || (!its.leaving && areFewer(failuresAt(its, wallMs), failures));
+      return better && !wouldPreempt(record, holder, waiter);
+    });
+    // A waiter whose pod is unknown keeps its turn, but is no reason to revoke: it may be dead.
+    const [successor] = line;
+    if (successor && line.some(podOf)) return { kind: 'replace', holder, failure, successor };
+    verdict = { kind: 'wait' };
+  }
+  return verdict;
+}
+
+/**
+ * Revokes the hold of a standing candidacy, one from `--election` or `PUT`, when its app is down.
+ * Nothing else would end it, because its sidecar renews whether or not the app runs. The sidecar
+ * still waits for its windows to end, so exclusion doesn't depend on what the kubelet reports.
+ */
+export async function replaceCrashedLeader(context: Context, view: LeaseView): Promise<Verdict> {
+  const { caches, clock } = context;
+  const { record, lease, copy } = view;
+  const { appPods } = caches;
+  if (!record || !appPods) return { kind: 'nothing' };
+  const verdict = judgeLeaders(record, {
+    lock: lease.metadata.name,
+    wallMs: clock.wallMs(),
+    podOf: (entry) => appPods.find(lease, entry.pod),
+  });
+  if (verdict.kind !== 'replace') return verdict;
+  const revokedTokens = [...record.revokedTokens, verdict.holder.token];
+  // The successor is named even if it is next now, as the revoked candidate may rejoin ahead of it.
+  const successor = verdict.successor.identity;
+  const revokedBy = withRevoker(record.revokedBy, [verdict.holder.token], 'operator');
+  await writeRecord(context, copy, { ...record, revokedTokens, revokedBy, successor });
+  return verdict;
+}
+
+export function failoverEvent(verdict: Extract<Verdict, { kind: 'replace' }>): LockEvent {
+  const { holder, failure, successor } = verdict;
+  return {
+    type: 'Warning',
+    reason: 'LeaderCrashed',
+    message:
+      `Revoked ${holder.identity} (token ${holder.token}), whose container ${failure.container} ` +
+      `${failure.cause}. ${successor.identity} is next.`,
+  };
+}

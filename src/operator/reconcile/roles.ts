@@ -1,0 +1,157 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type KubeObject, LEASES } from '../../kube/resources.ts';
+import { FINALIZER } from '../../protocol/names.ts';
+import { leaseLabels } from '../../stores/lease/object.ts';
+import { CallFailed, Outdated } from '../runtime/api.ts';
+import type { Cache } from '../runtime/cache.ts';
+import {
+  type DistributedLock,
+  type Key,
+  type Problem,
+  finalizersWith,
+  hasFinalizer,
+  isDeleting,
+  isOwnedBy,
+  keyOf,
+  ownersWith,
+  withMetadata,
+  withoutFinalizer,
+} from '../resource.ts';
+import type { Caches, Context } from '../runtime/caches.ts';
+import { RBAC, locksOfRole, roleName } from '../runtime/dependents.ts';
+
+const REQUIRED_VERBS = ['get', 'list', 'watch', 'create', 'update'];
+
+/** A sidecar uses `patch` where it may, and works without it. */
+const ALL_VERBS = [...REQUIRED_VERBS, 'patch'];
+
+/** How long the operator goes without offering `patch` after the API server has refused that. */
+const PATCH_RETRY_MS = 600_000;
+
+/** For each operator and namespace, the time from which it offers `patch` again. */
+const patchRetryTimes = new WeakMap<Caches, Map<string | undefined, number>>();
+
+interface Wanted {
+  readonly kind: 'Role' | 'RoleBinding';
+  readonly content: object;
+}
+
+function role({ metadata }: DistributedLock, verbs: readonly string[]): Wanted {
+  const rule = {
+    apiGroups: [LEASES.group],
+    resources: [LEASES.plural],
+    resourceNames: [metadata.name],
+    verbs,
+  };
+  return { kind: 'Role', content: { rules: [rule] } };
+}
+
+function binding({ metadata, spec }: DistributedLock): Wanted {
+  const { namespace } = metadata;
+  const content = {
+    roleRef: { apiGroup: RBAC, kind: 'Role', name: roleName(metadata.name) },
+    subjects: spec.serviceAccountNames.map((name) => ({ kind: 'ServiceAccount', name, namespace })),
+  };
+  return { kind: 'RoleBinding', content };
+}
+
+async function remove({ api }: Context, cache: Cache<KubeObject>, base: KubeObject): Promise<void> {
+  const freed = hasFinalizer(base) ? await api.update(cache, base, withoutFinalizer(base)) : base;
+  if (!isDeleting(base)) await api.delete(cache, freed);
+}
+
+async function ensure(
+  context: Context,
+  cache: Cache<KubeObject>,
+  lock: DistributedLock,
+  { kind, content }: Wanted,
+): Promise<Problem | undefined> {
+  const { api, caches } = context;
+  const name = roleName(lock.metadata.name);
+  const key = keyOf(lock, name);
+  const labels = leaseLabels(lock.metadata.name);
+  let object = cache.get(key);
+  if (object && isDeleting(object)) {
+    // The object may be going with its namespace. It stays while the lock may be held, so that the
+    // holder keeps the right to release.
+    if (caches.views.get(keyOf(lock))?.mayBeHeld) return undefined;
+    await remove(context, cache, object);
+    object = undefined;
+  }
+  if (!object) {
+    const metadata = { name, labels, finalizers: [FINALIZER], ownerReferences: ownersWith(lock) };
+    const body = { apiVersion: `${RBAC}/v1`, kind, metadata, ...content };
+    if (await api.create(cache, key, body)) return undefined;
+    object = await api.read(cache, key);
+    if (!object) throw new Outdated();
+  }
+  if (locksOfRole(object).length === 0 && !isOwnedBy(object, lock)) {
+    const message = `A ${kind} named ${name} exists, and Leasehold did not make it. Delete it.`;
+    return { reason: 'RoleNotOwned', message };
+  }
+  if (isDeleting(object)) return undefined;
+  const wanted = withMetadata(
+    { ...object, ...content },
+    {
+      labels: { ...object.metadata.labels, ...labels },
+      finalizers: finalizersWith(object.metadata),
+      ...(!isOwnedBy(object, lock) && {
+        ownerReferences: ownersWith(lock, object.metadata.ownerReferences),
+      }),
+    },
+  );
+  if (!isDeepStrictEqual(wanted, object)) await api.update(cache, object, wanted);
+  return undefined;
+}
+
+/** RBAC lets nobody grant a right that they lack themselves. */
+function isEscalation(error: unknown): boolean {
+  return error instanceof CallFailed && error.message.includes('permissions not currently held');
+}
+
+/**
+ * Gives `serviceAccountNames` access to the lock's Lease. Call it only once the lock owns that
+ * Lease.
+ */
+export async function grantRole(
+  context: Context,
+  lock: DistributedLock,
+): Promise<Problem | undefined> {
+  const { caches, clock } = context;
+  const { roles, bindings } = caches;
+  if (!roles || !bindings) {
+    return {
+      reason: 'RolesDisabled',
+      message: 'serviceAccountNames has no effect, as the operator runs with --disable-roles.',
+    };
+  }
+  const grant = async (verbs: readonly string[]): Promise<Problem | undefined> => {
+    // The binding is made only if the Role is Leasehold's, never to one that someone else wrote.
+    const problem = await ensure(context, roles, lock, role(lock, verbs));
+    return problem ?? ensure(context, bindings, lock, binding(lock));
+  };
+
+  // An operator whose own role lacks `patch` on Leases grants the other verbs.
+  const { namespace } = lock.metadata;
+  const retryTimes = patchRetryTimes.get(caches) ?? new Map<string | undefined, number>();
+  if (clock.now() >= (retryTimes.get(namespace) ?? -Infinity)) {
+    try {
+      return await grant(ALL_VERBS);
+    } catch (error) {
+      if (!isEscalation(error)) throw error;
+      patchRetryTimes.set(caches, retryTimes.set(namespace, clock.now() + PATCH_RETRY_MS));
+    }
+  }
+  return grant(REQUIRED_VERBS);
+}
+
+export function hasRole({ caches }: Context, lock: Key): boolean {
+  return [caches.roles, caches.bindings].some((cache) => cache?.related(lock).length);
+}
+
+export async function removeRole(context: Context, lock: Key): Promise<void> {
+  for (const cache of [context.caches.bindings, context.caches.roles]) {
+    if (!cache) continue;
+    for (const object of cache.related(lock)) await remove(context, cache, object);
+  }
+}

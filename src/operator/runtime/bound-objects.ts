@@ -1,0 +1,125 @@
+import type { KubeClient } from '../../kube/client.ts';
+import { type KubeObject, PODS, type Resource } from '../../kube/resources.ts';
+import { listAndWatch } from '../../kube/watch.ts';
+import type { LockRecord } from '../../lock/record.ts';
+import type { BoundTo } from '../../protocol/wire.ts';
+import { type Key, splitKey } from '../resource.ts';
+
+/** The fields of a Node, Pod or Job that say whether it has finished. */
+export interface BoundObject extends KubeObject {
+  readonly status?: {
+    readonly phase?: string;
+    readonly conditions?: readonly { readonly type: string; readonly status: string }[];
+  };
+}
+
+const RESOURCES: Record<BoundTo['kind'], Resource> = {
+  Node: { group: '', version: 'v1', plural: 'nodes' },
+  Pod: PODS,
+  Job: { group: 'batch', version: 'v1', plural: 'jobs' },
+};
+
+export interface BoundTarget {
+  readonly resource: Resource;
+  readonly namespace: string | undefined;
+  readonly name: string;
+}
+
+/** Where the object is. Nothing for a kind that only a later release knows. */
+export function targetOf(lease: Key, { kind, name }: BoundTo): BoundTarget | undefined {
+  if (!Object.hasOwn(RESOURCES, kind)) return undefined;
+  const namespace = kind === 'Node' ? undefined : splitKey(lease).namespace;
+  return { resource: RESOURCES[kind], namespace, name };
+}
+
+export function hasFinished(kind: BoundTo['kind'], { status = {} }: BoundObject): boolean {
+  if (kind === 'Pod') return status.phase === 'Succeeded' || status.phase === 'Failed';
+  const conditions = kind === 'Job' ? (status.conditions ?? []) : [];
+  return conditions.some((one) => one.status === 'True' && /^(Complete|Failed)$/.test(one.type));
+}
+
+function idOf(lease: Key, { kind, name }: BoundTo): string {
+  return `${kind}/${kind === 'Node' ? '' : splitKey(lease).namespace}/${name}`;
+}
+
+interface Watch {
+  /** The Leases that have a hold bound to the object. */
+  readonly leases: Set<Key>;
+  readonly stop: AbortController;
+  /** Rises when the object appears, goes or finishes, and when the watch fails or recovers. */
+  changes: number;
+}
+
+/**
+ * Watches each object that a hold is bound to, by its name, so the cost doesn't depend on the size
+ * of the cluster. A watch may lag, so it only says when the object is worth a consistent read.
+ */
+export class BoundObjects {
+  readonly #onChange: (lease: Key) => void;
+  readonly #watches = new Map<string, Watch>();
+  readonly #idsByLease = new Map<Key, ReadonlySet<string>>();
+  #connection: { readonly client: KubeClient; readonly signal: AbortSignal } | undefined;
+
+  constructor(onChange: (lease: Key) => void) {
+    this.#onChange = onChange;
+  }
+
+  start(client: KubeClient, signal: AbortSignal): void {
+    this.#connection = { client, signal };
+    signal.addEventListener('abort', () => {
+      for (const { stop } of this.#watches.values()) stop.abort();
+    });
+  }
+
+  /** A number that changes whenever the object needs to be read again. */
+  changesOf(lease: Key, boundTo: BoundTo): number {
+    return this.#watches.get(idOf(lease, boundTo))?.changes ?? 0;
+  }
+
+  /** Starts and ends watches, so that they match the holds of a Lease's newest record. */
+  follow(lease: Key, record: LockRecord | undefined): void {
+    const ids = new Set<string>();
+    for (const { durable } of record?.state.holders ?? []) {
+      if (!durable?.boundTo) continue;
+      const id = idOf(lease, durable.boundTo);
+      ids.add(id);
+      (this.#watches.get(id) ?? this.#watch(lease, durable.boundTo)).leases.add(lease);
+    }
+    for (const id of this.#idsByLease.get(lease) ?? []) {
+      const watch = this.#watches.get(id);
+      if (ids.has(id) || !watch?.leases.delete(lease) || watch.leases.size > 0) continue;
+      watch.stop.abort();
+      this.#watches.delete(id);
+    }
+    if (ids.size > 0) this.#idsByLease.set(lease, ids);
+    else this.#idsByLease.delete(lease);
+  }
+
+  #watch(lease: Key, boundTo: BoundTo): Watch {
+    const watch: Watch = { leases: new Set(), stop: new AbortController(), changes: 0 };
+    this.#watches.set(idOf(lease, boundTo), watch);
+    const target = targetOf(lease, boundTo);
+    if (!target || !this.#connection || this.#connection.signal.aborted) return watch;
+
+    let last: string | undefined;
+    const note = (state: string): void => {
+      if (state === last) return;
+      last = state;
+      watch.changes += 1;
+      for (const key of watch.leases) this.#onChange(key);
+    };
+    const see = (object: BoundObject | undefined): void =>
+      note(object ? `${object.metadata.uid} ${hasFinished(boundTo.kind, object)}` : 'absent');
+    listAndWatch<BoundObject>(
+      this.#connection.client,
+      { ...target, metadataOnly: boundTo.kind === 'Node' },
+      {
+        onList: ([object]) => see(object),
+        onChange: (object, deleted) => see(deleted ? undefined : object),
+        onFailure: ({ reason }) => note(reason),
+      },
+      watch.stop.signal,
+    );
+    return watch;
+  }
+}

@@ -1,0 +1,97 @@
+import { decode } from '../../lock/codec.ts';
+import { type Holder, type LockRecord, isHeld } from '../../lock/record.ts';
+import { ExpiryTracker, type StoreTime } from '../../lock/expiry.ts';
+import { parseHistory } from '../../lock/history.ts';
+import { toleranceMs } from '../../lock/witnessing.ts';
+import { LABEL, splitLeaseName } from '../../protocol/names.ts';
+import { type Lease, type LeaseCopy, copyOf } from '../../stores/lease/object.ts';
+import { type Key, keyOf } from '../resource.ts';
+import { type Tolerance, toleranceOf } from '../tolerance.ts';
+
+/** How many expired tokens are remembered: more than can be needed between two status writes. */
+const REMEMBERED_EXPIRIES = 256;
+
+/** The lock that a key's Lease belongs to. Nothing for a lock's own Lease. */
+export function parentOf(lease: Lease): Key | undefined {
+  const { name, keyHash } = splitLeaseName(lease.metadata.name);
+  const labelled = keyHash !== undefined && lease.metadata.labels?.[LABEL.lock] === name;
+  return labelled ? keyOf(lease, name) : undefined;
+}
+
+/**
+ * A durable hold is silent all along, so only the history tells the end of its TTL from a release.
+ * A sidecar of release 0.1.0 writes no history, and removes such a hold for no other reason.
+ */
+function outlivedTtl({ token, identity }: Holder, { history }: LockRecord): boolean {
+  const past = parseHistory(history).filter((hold) => hold.token === token);
+  const { ending = 'expired' } = past.find((hold) => hold.identity === identity) ?? past[0] ?? {};
+  return ending === 'expired';
+}
+
+/** One Lease, decoded, with the times at which this process saw it change. */
+export class LeaseView {
+  readonly expiry = new ExpiryTracker();
+  /** Tokens of recent holders that were removed after they had gone silent. */
+  readonly expiredTokens = new Set<string>();
+  copy!: LeaseCopy;
+  /** Nothing if the Lease can't be read, in which case `unreadable` says why. */
+  record: LockRecord | undefined;
+  unreadable: string | undefined;
+  changedAt = 0;
+  /** When it was first seen to be under deletion. */
+  deletingSince: number | undefined;
+  /** By when every holder has heard of a tolerance that was set while this process watched. */
+  toleranceKnownAt = -Infinity;
+  readonly #storeTime: () => StoreTime | undefined;
+
+  /** `now` must be from after the Lease arrived. */
+  constructor(lease: Lease, now: number, storeTime: () => StoreTime | undefined) {
+    this.#storeTime = storeTime;
+    this.observe(lease, now);
+  }
+
+  get lease(): Lease {
+    return this.copy.lease;
+  }
+
+  /** Whether the lock may be held. An unreadable state counts, because it may name a holder. */
+  get mayBeHeld(): boolean {
+    return !this.record || isHeld(this.record);
+  }
+
+  tolerance(now: number): Tolerance | undefined {
+    return this.record && toleranceOf(this.record, now < this.toleranceKnownAt);
+  }
+
+  /**
+   * Applies a newer version of the same Lease. Returns the holders that were removed after they
+   * stopped renewing.
+   */
+  observe(lease: Lease, now: number): Holder[] {
+    const before = this.record;
+    this.copy = copyOf(lease);
+    this.changedAt = now;
+    if (this.copy.deleting) this.deletingSince ??= now;
+    const decoded = decode(this.copy);
+    this.record = decoded.kind === 'record' ? decoded.record : undefined;
+    this.unreadable = decoded.kind === 'unreadable' ? decoded.detail : undefined;
+    if (!this.record) return [];
+    if (before && toleranceMs(before, undefined) === 0 && toleranceMs(this.record, undefined) > 0) {
+      this.toleranceKnownAt = now + 1000 * this.record.policy.leaseDurationSeconds;
+    }
+
+    const silent = this.expiry.holders.filter((clock) => clock.silentAt <= now);
+    const { record } = this;
+    const expired = (before?.state.holders ?? []).filter(
+      (holder) =>
+        !holder.tombstone &&
+        silent.some(({ id }) => id === holder.id) &&
+        !record.state.holders.some(({ id }) => id === holder.id) &&
+        (!holder.durable || outlivedTtl(holder, record)),
+    );
+    if (this.expiredTokens.size > REMEMBERED_EXPIRIES) this.expiredTokens.clear();
+    for (const holder of expired) this.expiredTokens.add(holder.token);
+    this.expiry.observe(record, now, this.#storeTime);
+    return expired;
+  }
+}

@@ -1,0 +1,179 @@
+import type { Engine } from '../engine/engine.ts';
+import type { Ask } from '../engine/requests/ask.ts';
+import { type Address, addressId } from '../engine/store.ts';
+import { LockError } from '../protocol/errors.ts';
+import { LEASE_DURATION_SECONDS, LIMITS } from '../protocol/limits.ts';
+import type { HoldInfo } from '../protocol/wire.ts';
+import type { MemoryGauge } from './memory.ts';
+import type { Exchange } from './route.ts';
+
+/**
+ * Renewals a minute for one hold, which renews three times in each lease duration. Rates are per
+ * minute so that they are whole numbers.
+ */
+const renewalsAt = (leaseSeconds: number): number => 180 / leaseSeconds;
+const DEFAULT_RENEWALS = renewalsAt(LEASE_DURATION_SECONDS.default);
+
+/** A full sidecar serves a repeated `requestId` while the request has fewer callers than this. */
+const CALLERS_WHEN_FULL = 4;
+
+/** One caller's use of the sidecar. It counts until the caller has left and its hold has ended. */
+export interface Ticket {
+  granted(hold: HoldInfo): void;
+  leave(): void;
+}
+
+/** A lock or key that is held or waited for. */
+interface Use {
+  tickets: number;
+  renewals: number;
+}
+
+/** Refuses new work, with `too-many`, before it would cost the sidecar what it already holds. */
+export class Admission {
+  readonly #engine: Engine;
+  readonly #memory: MemoryGauge | undefined;
+  readonly #uses = new Map<string, Use>();
+  readonly #callers = new Map<string, number>();
+  /** How to stop counting each hold whose caller has left, by the hold's id. */
+  readonly #kept = new Map<string, () => void>();
+  readonly #maxRenewals: number;
+  #sweepAbove = 0;
+  #renewals = 0;
+  #observers = 0;
+
+  constructor(engine: Engine, memory: MemoryGauge | undefined, maxRenewalsPerSecond: number) {
+    this.#maxRenewals = maxRenewalsPerSecond;
+    this.#engine = engine;
+    this.#memory = memory;
+  }
+
+  /** Admits a request for locks. The engine itself limits the number of holds and waits. */
+  request(ask: Ask): Ticket {
+    const ids = ask.locks.map(addressId);
+    const repeat = ask.requestId && JSON.stringify([ask.requestId, ids.toSorted()]);
+    const callers = (repeat && this.#callers.get(repeat)) || 0;
+    if (callers === 0 || callers >= CALLERS_WHEN_FULL) this.#checkMemory();
+    this.#checkRenewals(() => ids.filter((id) => !this.#uses.has(id)).length);
+
+    const count = (change: 1 | -1): void => {
+      for (const id of ids) this.#countUse(id, change);
+      if (!repeat) return;
+      const left = (this.#callers.get(repeat) ?? 0) + change;
+      if (left > 0) this.#callers.set(repeat, left);
+      else this.#callers.delete(repeat);
+    };
+    let holdId: string | undefined;
+    let left = false;
+    count(1);
+    return {
+      granted: ({ id, validForMs, yieldRequested }) => {
+        if (ask.durable) return;
+        holdId = id;
+        // The first window reveals the lease duration, unless a set, a ttl or a yield has cut it
+        // short.
+        const [only] = ids;
+        if (!only || ids.length > 1 || ask.ttlSeconds !== undefined || yieldRequested) return;
+        this.#setRenewals(only, Math.max(LEASE_DURATION_SECONDS.min, (1.5 * validForMs) / 1000));
+      },
+      leave: () => {
+        if (left) return;
+        left = true;
+        if (holdId === undefined || this.#kept.has(holdId)) count(-1);
+        else this.#keep(holdId, count.bind(undefined, -1));
+      },
+    };
+  }
+
+  /** Admits a stream of a lock's state. Returns what to call when it ends. */
+  observer(): () => void {
+    this.#checkMemory();
+    if (this.#observers >= LIMITS.observers) {
+      const detail = `This sidecar has ${LIMITS.observers} streams of events. Close some first.`;
+      throw new LockError('too-many', detail);
+    }
+    this.#observers += 1;
+    return () => void (this.#observers -= 1);
+  }
+
+  /**
+   * Admits a read of a lock. It needs memory if the lock isn't in use yet, because its record is
+   * then kept for a while.
+   */
+  read(address: Address): void {
+    const id = addressId(address);
+    if (!this.#uses.has(id) && !this.#engine.elections.candidacies.has(id)) this.#checkMemory();
+  }
+
+  candidacy(name: string): void {
+    if (this.#engine.elections.candidacies.has(name)) return;
+    this.#checkMemory();
+    this.#checkRenewals(() => 1);
+  }
+
+  #checkMemory(): void {
+    if (!this.#memory?.isFull(this.#engine.clock.now())) return;
+    const limit = `${Math.round(this.#memory.limitBytes / 2 ** 20)} MiB`;
+    throw new LockError(
+      'too-many',
+      `This sidecar is near its memory limit of ${limit}. End some holds, waits or streams, or raise the limit.`,
+    );
+  }
+
+  #checkRenewals(newLocks: () => number): void {
+    const fits = (): boolean => {
+      const added = newLocks();
+      const unmeasured = added + this.#engine.elections.candidacies.size;
+      const perMinute = this.#renewals + unmeasured * DEFAULT_RENEWALS;
+      return added === 0 || perMinute <= 60 * this.#maxRenewals;
+    };
+    if (fits()) return;
+    this.#sweep();
+    if (fits()) return;
+    throw new LockError(
+      'too-many',
+      `This sidecar's ${this.#uses.size} locks and keys reach its limit of ${this.#maxRenewals} renewals a second. Release some, give them a longer lease duration, or raise --max-renewals-per-second.`,
+    );
+  }
+
+  #countUse(id: string, change: 1 | -1): void {
+    const use = this.#uses.get(id) ?? { tickets: 0, renewals: DEFAULT_RENEWALS };
+    if (use.tickets === 0) this.#renewals += use.renewals;
+    use.tickets += change;
+    this.#uses.set(id, use);
+    if (use.tickets > 0) return;
+    this.#renewals -= use.renewals;
+    this.#uses.delete(id);
+  }
+
+  #setRenewals(id: string, leaseSeconds: number): void {
+    const use = this.#uses.get(id);
+    if (!use) return;
+    const renewals = Math.max(1, Math.round(renewalsAt(leaseSeconds)));
+    this.#renewals += renewals - use.renewals;
+    use.renewals = renewals;
+  }
+
+  #keep(holdId: string, forget: () => void): void {
+    this.#kept.set(holdId, forget);
+    if (this.#kept.size > this.#sweepAbove) this.#sweep();
+  }
+
+  /**
+   * Stops counting the holds that have ended. They must be searched for, because nothing reports
+   * the end of a hold that has no stream.
+   */
+  #sweep(): void {
+    const standing = new Set(this.#engine.holds().map(({ id }) => id));
+    for (const [holdId, forget] of this.#kept) {
+      if (standing.has(holdId)) continue;
+      this.#kept.delete(holdId);
+      forget();
+    }
+    this.#sweepAbove = this.#kept.size + Math.max(standing.size, 64);
+  }
+}
+
+export function admissionOf({ request }: Pick<Exchange, 'request'>): Admission {
+  return request.app.locals.admission as Admission;
+}

@@ -1,0 +1,55 @@
+import { Counter, Gauge, type Registry } from 'prom-client';
+import type { EngineEvent } from '../engine/context.ts';
+import type { Engine } from '../engine/engine.ts';
+import { OTHER_LOCKS, namingIn } from '../telemetry/metrics.ts';
+import { LABELLED_LOCKS } from './metrics.ts';
+
+/** Registers the metrics of this sidecar's shards, and returns what feeds them. */
+export function groupMetrics(
+  registry: Registry,
+  engine: () => Engine,
+): (event: EngineEvent) => void {
+  const labelled = new Set<string>();
+  const named = namingIn(registry);
+  const granted = new Counter({
+    ...named('shards_granted_total', "Shards that this sidecar's members were granted"),
+    labelNames: ['lock'],
+  });
+  const losses = new Counter({
+    ...named('shards_lost_total', 'Shards that ended without being given back'),
+    labelNames: ['lock', 'reason'],
+  });
+
+  const labelOf = (lock: string): string => {
+    if (labelled.has(lock)) return lock;
+    if (labelled.size >= LABELLED_LOCKS) return OTHER_LOCKS;
+    labelled.add(lock);
+    // Prometheus sees an increase only from an earlier sample, so these series start at 0.
+    granted.inc({ lock }, 0);
+    for (const reason of ['expired', 'rebalanced']) losses.inc({ lock, reason }, 0);
+    return lock;
+  };
+
+  registry.registerMetric(
+    new Gauge({
+      ...named('shards_held', "Shards that this sidecar's members have"),
+      registers: [],
+      labelNames: ['lock'],
+      collect(): void {
+        this.reset();
+        for (const lock of labelled) this.set({ lock }, 0);
+        for (const { shards, claim } of engine().holds()) {
+          if (shards) this.inc({ lock: labelOf(claim.spec.name) }, shards.size);
+        }
+      },
+    }),
+  );
+
+  return (event) => {
+    if (event.type === 'shard-granted') {
+      granted.inc({ lock: labelOf(event.lock) });
+    } else if (event.type === 'shard-ended' && event.reason !== 'released') {
+      losses.inc({ lock: labelOf(event.lock), reason: event.reason });
+    }
+  };
+}

@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto';
+import type { Address, Copy, Present } from '../../engine/store.ts';
+import { USER_AGENT } from '../../kube/client.ts';
+import type { KubeObject, Metadata } from '../../kube/resources.ts';
+import type { LeaseSpec, LockDocument } from '../../lock/document.ts';
+import { LABEL } from '../../protocol/names.ts';
+
+/** A Lease as the API server sent it, with whatever else it holds. */
+export interface Lease extends KubeObject {
+  readonly spec?: LeaseSpec;
+}
+
+/** A copy that remembers its Lease, so that a write keeps the fields that we don't know. */
+export interface LeaseCopy extends Present {
+  readonly lease: Lease;
+  /** The uid of the DistributedLock that owns it. */
+  readonly owner?: string | undefined;
+}
+
+const TYPE = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease' } as const;
+
+export function leaseName({ name, key }: Address): string {
+  return key === undefined ? name : `${name}.${createHash('sha256').update(key).digest('hex')}`;
+}
+
+/** The labels that mark a Lease as Leasehold's, set when it is made or adopted. */
+export function leaseLabels(lock: string): Record<string, string> {
+  return { [LABEL.managed]: 'true', [LABEL.lock]: lock };
+}
+
+export function copyOf(lease: Lease): LeaseCopy {
+  const { resourceVersion, uid, deletionTimestamp, annotations = {} } = lease.metadata;
+  return {
+    kind: 'present',
+    version: BigInt(resourceVersion),
+    uid,
+    owner: lease.metadata.ownerReferences?.find(({ kind }) => kind === 'DistributedLock')?.uid,
+    deleting: deletionTimestamp !== undefined,
+    document: { annotations, spec: lease.spec ?? {} },
+    lease,
+  };
+}
+
+/** What a list or a watch showed of one name at `version`: its Lease, or that there is none. */
+export function copyAt(lease: Lease | undefined, version: string): Copy {
+  return lease ? copyOf(lease) : { kind: 'absent', version: BigInt(version) };
+}
+
+/**
+ * The body of a PUT that makes a Lease: RBAC can't limit a POST to one name. No object ever has
+ * version 1, so where the Lease exists the PUT is a conflict.
+ */
+export function newLease(name: string, metadata: Partial<Metadata>): object {
+  return { ...TYPE, metadata: { ...metadata, name, resourceVersion: '1' }, spec: {} };
+}
+
+/** The body of a compare-and-swap on `base`. Its `uid` keeps it from re-creating a deleted Lease. */
+export function changedLease(
+  base: Lease,
+  document: LockDocument,
+  metadata?: Partial<Metadata>,
+): object {
+  // If `managedFields` is left out, the API server keeps it. When it lists only Leasehold, `[{}]`
+  // clears it. The API server then stops tracking fields, which makes each write cheaper and
+  // smaller.
+  const onlyOurs = base.metadata.managedFields?.every(({ manager }) => manager === USER_AGENT);
+  return {
+    ...base,
+    ...TYPE,
+    metadata: {
+      ...base.metadata,
+      ...metadata,
+      annotations: document.annotations,
+      managedFields: onlyOurs ? [{}] : undefined,
+    },
+    spec: document.spec,
+  };
+}

@@ -1,0 +1,137 @@
+import type { Copy, Watch } from '../../engine/store.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import type { KubeFailure } from '../../kube/failure.ts';
+import { LEASES } from '../../kube/resources.ts';
+import { listAndWatch } from '../../kube/watch.ts';
+import { type Lease, copyAt } from './object.ts';
+import { SharedWatch } from './shared-watch.ts';
+
+/**
+ * A watch by name costs a connection, and the shared watch hears the whole namespace. Sharing
+ * starts above the first number of Leases and ends at the second, so that it doesn't flap.
+ */
+export const SHARING = { startsAbove: 16, endsAt: 8 } as const;
+
+/** After RBAC has refused the shared watch, it is not asked for again for this long. */
+const REFUSAL_MS = 60_000;
+
+export interface Listener {
+  onCopy(copy: Copy): void;
+  onFailure(failure: KubeFailure): void;
+}
+
+interface Watched {
+  readonly listeners: Set<Listener>;
+  newest?: Copy;
+  /** Stops its watch by name, if it has one. */
+  own?: AbortController | undefined;
+}
+
+/** Watches Leases of one namespace: a few by name, and many with one watch where RBAC allows. */
+export class LeaseWatches {
+  readonly #client: KubeClient;
+  readonly #namespace: string;
+  readonly #watched = new Map<string, Watched>();
+  #shared: SharedWatch | undefined;
+  #refusedAt = -Infinity;
+
+  constructor(client: KubeClient, namespace: string) {
+    this.#client = client;
+    this.#namespace = namespace;
+  }
+
+  has(name: string): boolean {
+    return this.#watched.has(name);
+  }
+
+  /**
+   * Watches one Lease. A caller that closes its watch and opens it again at once thereby reports
+   * that the watch has fallen behind.
+   */
+  open(name: string, listener: Listener): Watch {
+    const earlier = this.#watched.get(name);
+    const watched = earlier ?? { listeners: new Set() };
+    const { listeners, newest } = watched;
+    this.#watched.set(name, watched);
+    if (earlier && listeners.size === 0) this.#shared?.doubt();
+    listeners.add(listener);
+    if (newest) queueMicrotask(() => listeners.has(listener) && listener.onCopy(newest));
+
+    this.#shareIfMany();
+    if (!this.#shared || watched.own) this.#watchByName(name, watched);
+    else if (!earlier && this.#shared.listed) void this.#shared.read(name);
+    return {
+      close: () => {
+        if (listeners.delete(listener)) queueMicrotask(() => this.#forgetIfUnused(name));
+      },
+    };
+  }
+
+  #forgetIfUnused(name: string): void {
+    const watched = this.#watched.get(name);
+    if (!watched || watched.listeners.size > 0) return;
+    watched.own?.abort();
+    this.#watched.delete(name);
+    // Locks often end together, and those that are about to go need no watch by name.
+    if (this.#watched.size !== SHARING.endsAt) return;
+    setImmediate(() => this.#watched.size <= SHARING.endsAt && this.#stopSharing());
+  }
+
+  #tell(name: string, copy: Copy): void {
+    const watched = this.#watched.get(name);
+    if (!watched || (watched.newest && watched.newest.version > copy.version)) return;
+    watched.newest = copy;
+    for (const listener of watched.listeners) listener.onCopy(copy);
+  }
+
+  #watchByName(name: string, watched: Watched): void {
+    watched.own?.abort();
+    watched.own = new AbortController();
+    listAndWatch<Lease>(
+      this.#client,
+      { resource: LEASES, namespace: this.#namespace, name },
+      {
+        onList: (items, version) => this.#tell(name, copyAt(items[0], version)),
+        onChange: (lease, deleted) =>
+          this.#tell(name, copyAt(deleted ? undefined : lease, lease.metadata.resourceVersion)),
+        onFailure: (failure) => {
+          for (const listener of watched.listeners) listener.onFailure(failure);
+        },
+      },
+      watched.own.signal,
+    );
+  }
+
+  /** The watches by name go on until the shared watch has shown that it is allowed. */
+  #shareIfMany(): void {
+    if (this.#shared || this.#watched.size <= SHARING.startsAbove) return;
+    if (performance.now() - this.#refusedAt < REFUSAL_MS) return;
+    this.#shared = new SharedWatch(this.#client, this.#namespace, {
+      names: this.#watched,
+      onCopy: (name, copy) => this.#tell(name, copy),
+      onListed: () => {
+        for (const watched of this.#watched.values()) {
+          watched.own?.abort();
+          watched.own = undefined;
+        }
+      },
+      onFailure: (failure) => {
+        if (failure.status === 403) {
+          this.#refusedAt = performance.now();
+          this.#stopSharing();
+          return;
+        }
+        // It is one failure, so it is reported for one Lease and not for each.
+        const [first] = this.#watched.values();
+        for (const listener of first?.listeners ?? []) listener.onFailure(failure);
+      },
+    });
+    this.#shared.start();
+  }
+
+  #stopSharing(): void {
+    this.#shared?.close();
+    this.#shared = undefined;
+    for (const [name, watched] of this.#watched) if (!watched.own) this.#watchByName(name, watched);
+  }
+}

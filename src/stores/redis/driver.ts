@@ -1,0 +1,221 @@
+import { hash, randomUUID } from 'node:crypto';
+import { type RedisClientType, createClient } from '@redis/client';
+import {
+  type AnnotateCall,
+  type AnnotateReply,
+  type Driver,
+  type Finding,
+  type Guard,
+  IDLE_STATE,
+  type KeyCall,
+  type KeyReply,
+  type Listener,
+  type ListenerEvents,
+  NewerFormat,
+  type ScanCall,
+  type ScanReply,
+  type SpaceRow,
+  Unsupported,
+  within,
+} from '../driver.ts';
+import { type Found, pageOf, parseCursor } from './cursor.ts';
+import { ANNOTATE_SCRIPT, KEY_SCRIPT, PROBE_SCRIPT, SCAN_SCRIPT, SPACE_SCRIPT } from './scripts.ts';
+import type { StoreUrl } from '../url.ts';
+
+type Client = RedisClientType<{}, {}, {}, 2>;
+
+interface Connection {
+  readonly client: Client;
+  readonly ready: Promise<unknown>;
+  readonly close: () => void;
+}
+
+const SCRIPTS = {
+  space: { text: SPACE_SCRIPT, sha: hash('sha1', SPACE_SCRIPT) },
+  key: { text: KEY_SCRIPT, sha: hash('sha1', KEY_SCRIPT) },
+  annotate: { text: ANNOTATE_SCRIPT, sha: hash('sha1', ANNOTATE_SCRIPT) },
+  scan: { text: SCAN_SCRIPT, sha: hash('sha1', SCAN_SCRIPT) },
+  probe: { text: PROBE_SCRIPT, sha: hash('sha1', PROBE_SCRIPT) },
+} as const;
+
+const REFUSALS = /^(WRONGPASS|NOAUTH|NOPERM|MOVED|ERR (AUTH|DB index|ACL failure))/;
+
+function spaceKey(space: string): string {
+  return `leasehold:{${space}}`;
+}
+
+function explained(error: unknown): unknown {
+  const cause = error instanceof Error && /^UNSUPPORTED (.*)/.exec(error.message)?.[1];
+  if (!cause) return error;
+  return new Unsupported(
+    `${cause}, so a failover that loses a grant would go unnoticed. Let this user run INFO in ` +
+      'scripts, or keep the keys on another Redis, on PostgreSQL or on Leases',
+  );
+}
+
+function risksOf(info: ReadonlyMap<string, string>): Finding[] {
+  const risks: Finding[] = [];
+  const policy = info.get('maxmemory_policy') ?? 'noeviction';
+  if (policy !== 'noeviction') {
+    // Held keys have an expiry, so the volatile policies drop them too.
+    const limited = info.get('maxmemory') !== '0';
+    risks.push({
+      level: limited ? 'error' : 'warning',
+      detail:
+        `has the eviction policy ${policy}, which ${limited ? 'can' : 'with a maxmemory could'} ` +
+        'drop a held key, and so grant it twice. Set maxmemory-policy to noeviction.',
+    });
+  }
+  if (info.get('role') !== 'master') {
+    risks.push({ level: 'error', detail: 'is a replica. Give the address of the primary.' });
+  }
+  if (info.get('cluster_enabled') === '1') {
+    risks.push({ level: 'error', detail: 'is in cluster mode. Give it a single primary.' });
+  }
+  return risks;
+}
+
+/** The driver for Redis and Valkey. Calls share one connection, on which they are pipelined. */
+export class RedisDriver implements Driver {
+  readonly #url: StoreUrl;
+  #connection: Connection | undefined;
+  #closed = false;
+
+  constructor(url: StoreUrl) {
+    this.#url = url;
+  }
+
+  identify(space: string, newId: string, timeoutMs: number): Promise<SpaceRow> {
+    return this.#space(space, [newId], timeoutMs);
+  }
+
+  activate({ space, id, run, pin }: Guard, floor: string, timeoutMs: number): Promise<SpaceRow> {
+    return this.#space(space, [randomUUID(), id, run, pin, floor], timeoutMs);
+  }
+
+  call(call: KeyCall, timeoutMs: number): Promise<KeyReply> {
+    const { verb, guard, key, version, document, keepMs, channel } = call;
+    const space = spaceKey(guard.space);
+    const values = [verb, guard.id, guard.run, guard.pin, version, document, `${keepMs}`, channel];
+    return this.#evaluate('key', ['2', space, `${space}:${key}`, ...values], timeoutMs);
+  }
+
+  annotate(call: AnnotateCall, timeoutMs: number): Promise<AnnotateReply> {
+    const { guard, key, uid, label, value, channel } = call;
+    const space = spaceKey(guard.space);
+    const values = [uid, guard.id, guard.run, guard.pin, label, value, channel];
+    return this.#evaluate('annotate', ['2', space, `${space}:${key}`, ...values], timeoutMs);
+  }
+
+  async scan({ guard, cursor, limit }: ScanCall, timeoutMs: number): Promise<ScanReply> {
+    type Reply = ['unbound'] | ['refused', cause: string] | ['found', end: string, Found[]];
+    const start = parseCursor(cursor);
+    if (!start) return { kind: 'bad-cursor' };
+    const enough = String(limit + start.given.length + 1);
+    const values = [start.batch, guard.id, guard.run, guard.pin, enough, IDLE_STATE];
+    const input = ['1', spaceKey(guard.space), ...values];
+    const reply = await this.#evaluate<Reply>('scan', input, timeoutMs);
+    if (reply[0] === 'unbound') return { kind: 'unbound' };
+    if (reply[0] === 'found') return pageOf(start, reply[2], reply[1], limit);
+    throw new Unsupported(`listing keys needs the right +scan, and it answered: ${reply[1]}`);
+  }
+
+  listener({ onMessage, onError }: ListenerEvents): Listener {
+    const { client, ready, close } = this.#connect(onError);
+    const hear = (message: string, channel: string): void => onMessage(channel, message);
+    return {
+      connect: () => ready,
+      subscribe: (channel) => client.subscribe(channel, hear),
+      unsubscribe: (channel) => client.unsubscribe(channel),
+      ping: () => client.sendCommand(['PING']),
+      close,
+    };
+  }
+
+  async inspect(timeoutMs: number): Promise<{ product: string; risks: Finding[] }> {
+    // The probe names a key, because some hosted services refuse a script that names none.
+    await this.#evaluate('probe', ['1', spaceKey('probe')], timeoutMs);
+    const text = await this.#use(timeoutMs, (client) => client.sendCommand<string>(['INFO']));
+    const fields = text.matchAll(/^(\w+):(.*)$/gm);
+    const info = new Map(fields.map(([, name = '', value = '']) => [name, value]));
+    const valkey = info.get('valkey_version');
+    const product = valkey ? `Valkey ${valkey}` : `Redis ${info.get('redis_version')}`;
+    return { product, risks: risksOf(info) };
+  }
+
+  isRefusal(error: unknown): boolean {
+    return error instanceof Error && REFUSALS.test(error.message);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#connection?.close();
+  }
+
+  async #space(space: string, values: string[], timeoutMs: number): Promise<SpaceRow> {
+    type Reply = [id: string, run: string, pin: string, pinRun: string];
+    const input = ['1', spaceKey(space), ...values];
+    const [id, run, pin, pinRun] = await this.#evaluate<Reply>('space', input, timeoutMs);
+    return { id, run, pin, pinRun };
+  }
+
+  #evaluate<T>(script: keyof typeof SCRIPTS, input: string[], timeoutMs: number): Promise<T> {
+    const { sha, text } = SCRIPTS[script];
+    return this.#use(timeoutMs, async (client) => {
+      try {
+        return await client.sendCommand<T>(['EVALSHA', sha, ...input]);
+      } catch (error) {
+        if (!(error instanceof Error && error.message.startsWith('NOSCRIPT'))) throw error;
+        return client.sendCommand<T>(['EVAL', text, ...input]);
+      }
+    });
+  }
+
+  /** Any failure ends the connection: it may be dead, or lead to a primary that was demoted. */
+  async #use<T>(timeoutMs: number, work: (client: Client) => Promise<T>): Promise<T> {
+    if (this.#closed) throw new Error('it is closed');
+    if (!this.#connection?.client.isOpen) {
+      this.#connection?.close();
+      this.#connection = this.#connect(() => undefined);
+    }
+    const connection = this.#connection;
+    const { client, ready } = connection;
+    try {
+      return await within(
+        timeoutMs,
+        client.isReady ? work(client) : ready.then(() => work(client)),
+      );
+    } catch (error) {
+      const format = error instanceof Error && /^FORMAT (\S+)/.exec(error.message)?.[1];
+      if (format) throw new NewerFormat(format);
+      if (this.#connection === connection) this.#connection = undefined;
+      connection.close();
+      throw explained(error);
+    }
+  }
+
+  #connect(onError: (error: unknown) => void): Connection {
+    const { host, port, tls, user, password, database } = this.#url;
+    const stop = new AbortController();
+    const socket = { host, port, reconnectStrategy: false, signal: stop.signal } as const;
+    const client: Client = createClient({
+      RESP: 2,
+      socket: tls ? { ...tls, ...socket, tls: true } : socket,
+      ...(user !== undefined && { username: user }),
+      ...(password !== undefined && { password }),
+      database: Number(database),
+      disableClientInfo: true,
+      maintNotifications: 'disabled',
+      commandOptions: { timeout: 0 },
+    });
+    client.on('error', onError);
+    const ready = client.connect();
+    ready.catch(() => undefined);
+    const close = (): void => {
+      if (client.isOpen) client.destroy();
+      // `destroy` doesn't close a socket that is still connecting, so that one is aborted.
+      if (!client.isReady) stop.abort();
+    };
+    return { client, ready, close };
+  }
+}

@@ -1,0 +1,12 @@
+export interface Mutation {
+  readonly name: string;
+  /** Under `src/`. */
+  readonly file: string;
+  /** Must occur exactly once. */
+  readonly from: string;
+  readonly to: string;
+  /** The checks that count as catching it in some seed, or else the scenario that must fail. */
+  readonly caughtBy: readonly string[];
+  /** Only the seeds of groups can catch it, so the others are skipped. */
+  readonly group?: true;
+}

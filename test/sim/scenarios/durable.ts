@@ -1,0 +1,260 @@
+import assert from 'node:assert/strict';
+import { writeContext } from '../../../src/engine/context.ts';
+import type { Ask } from '../../../src/engine/requests/ask.ts';
+import { decode, encode } from '../../../src/lock/codec.ts';
+import { ExpiryTracker } from '../../../src/lock/expiry.ts';
+import { RECORD_LIMITS } from '../../../src/lock/record.ts';
+import { checkpoint, checkpointAt, sweep } from '../../../src/lock/upkeep.ts';
+import type { LockError } from '../../../src/protocol/errors.ts';
+import { Ear, type Sidecar, Stage } from '../stage.ts';
+import { ADMIN } from '../world/server.ts';
+
+const A = { name: 'a' };
+const HOUR_MS = 3_600_000;
+const PATIENT = { waitSeconds: undefined };
+
+function acquire({ engine, host }: Sidecar, terms: Partial<Ask> = {}): Ear {
+  const ear = new Ear(host);
+  ear.connection = engine.request({ locks: [A], waitSeconds: 0, ...terms }, ear.caller('reply'));
+  return ear;
+}
+
+const take = (at: Sidecar, terms: Partial<Ask> = {}) =>
+  acquire(at, { durable: true, owner: 'x', ...terms });
+
+/** Runs the operator's rules on the lock for an hour, knowing nothing from before. */
+async function operateForAnHour(stage: Stage): Promise<void> {
+  const { host } = stage.sidecar('operator');
+  const expiry = new ExpiryTracker();
+  for (const endAt = stage.now + HOUR_MS; stage.now < endAt; await stage.pass(20_000)) {
+    const copy = stage.server.read(A);
+    const decoded = copy.kind === 'present' && decode(copy);
+    assert.ok(decoded && decoded.kind === 'record');
+    const { record } = decoded;
+    const now = host.now();
+    expiry.observe(record, now);
+    const context = writeContext({ clock: host.clock, random: stage.timeline.dice }, copy.version);
+    const due = checkpointAt(record, expiry.holders) <= now;
+    const next =
+      sweep(record, expiry.expired(now), context) ??
+      (due ? checkpoint(record, expiry.holders, now, context) : undefined);
+    if (!next) continue;
+    stage.server.write(A, copy, encode(next, copy.document), ADMIN);
+    expiry.observe(next, now);
+  }
+}
+
+export const DURABLE_SCENARIOS: Record<string, () => Promise<void>> = {
+  async "a release that is retried doesn't free the owner's next hold"() {
+    const stage = new Stage();
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(p));
+    p.link.mishap = (verb) => (verb === 'write' ? 'lost request' : undefined);
+    const slow = p.engine.releaseDurable(A, 'x');
+    await stage.pass(100);
+    await stage.outcome(q.engine.releaseDurable(A, 'x'));
+    const next = await stage.settled(take(q));
+    p.link.mishap = undefined;
+    assert.equal(await stage.outcome(slow, 6000), undefined);
+    assert.equal(stage.record().holders[0]?.token, next.grant.token);
+  },
+
+  async "a release that is retried doesn't free a hold that its owner has been given again"() {
+    const stage = new Stage();
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(p));
+    p.link.mishap = (verb) => (verb === 'write' ? 'lost request' : undefined);
+    const slow = p.engine.releaseDurable(A, 'x');
+    await stage.pass(100);
+    const again = await stage.settled(take(q));
+    p.link.mishap = undefined;
+    assert.match(String(await stage.outcome(slow, 6000)), /Release it again/);
+    assert.equal(stage.record().holders[0]?.token, again.grant.token);
+  },
+
+  async 'a write that is still on its way gives no hold after a release'() {
+    const stage = new Stage();
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(q));
+    await stage.outcome(q.engine.releaseDurable(A, 'x'));
+    p.link.mishap = (verb) => (verb === 'write' ? 'late landing' : undefined);
+    await stage.settled(take(p));
+    p.crash();
+    assert.equal(await stage.outcome(q.engine.releaseDurable(A, 'x')), undefined);
+    await stage.pass(60_000);
+    assert.deepEqual(stage.record().holders, []);
+  },
+
+  async 'a release owns up to a hold that landed between its read and its write'() {
+    const stage = new Stage();
+    stage.server.declare('a', {});
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    let land: (() => unknown) | undefined;
+    p.link.write = (address, base, document) => {
+      land = () => stage.server.write(address, base, document, ADMIN);
+      return new Promise(() => undefined);
+    };
+    await stage.settled(take(p));
+    p.crash();
+    const write = q.link.write.bind(q.link);
+    q.link.write = (...call) => (land!(), write(...call));
+    const first = await stage.outcome(q.engine.releaseDurable(A, 'x'), 1000);
+    assert.equal(stage.record().holders.length, 1);
+    assert.equal((first as LockError | undefined)?.code, 'unavailable');
+    assert.equal(await stage.outcome(q.engine.releaseDurable(A, 'x')), undefined);
+    assert.deepEqual(stage.record().holders, []);
+  },
+
+  async 'many releases in one write end all their waits'() {
+    const stage = new Stage();
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(p));
+    const owners = Array.from({ length: 100 }, (_, index) => `node-${index}`);
+    const waits = await stage.settled(owners.map((owner) => take(p, { owner, ...PATIENT })));
+    await stage.outcome(Promise.all(owners.map((owner) => q.engine.releaseDurable(A, owner))));
+    await stage.pass(1000);
+    assert.equal(stage.record().waiters.length, 0);
+    assert.deepEqual(new Set(waits.map(({ story }) => story.join())), new Set(['lost']));
+  },
+
+  async 'a release ends a wait for which the queue has no room'() {
+    const stage = new Stage();
+    const p = stage.sidecar('p');
+    await stage.settled(take(p, { owner: 'first' }));
+    for (let index = 0; index < RECORD_LIMITS.waiters; index++) p.hold();
+    const wait = await stage.settled(take(p, PATIENT));
+    assert.equal(await stage.outcome(p.engine.releaseDurable(A, 'x')), undefined);
+    assert.deepEqual(wait.story, ['lost']);
+  },
+
+  async 'pre-emption counts a minimum hold as a place that stays taken'() {
+    const stage = new Stage();
+    const preemptionPolicy = 'PreemptLowerPriority';
+    stage.server.declare('a', { permits: 2, order: 'Priority', preemptionPolicy });
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    const job = await stage.settled(p.hold('a', { minHoldSeconds: 60 }));
+    const plain = await stage.settled(p.hold('a', { priority: 1 }));
+    await stage.settled(q.hold('a', { priority: 2 }));
+    assert.deepEqual([job.story, plain.story], [['granted'], ['granted', 'yield preempted']]);
+    await stage.settled(q.hold('a', { priority: 2 }));
+    assert.deepEqual(job.story, ['granted']);
+    await stage.pass(62_000);
+    assert.deepEqual(job.story.slice(0, 2), ['granted', 'yield preempted']);
+  },
+
+  async 'a durable hold costs nothing at rest, and keeps nobody waiting once its Lease has gone'() {
+    const stage = new Stage();
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(p));
+    const { copy } = stage.record();
+    const waiter = await stage.settled(q.hold());
+    await stage.pass(HOUR_MS / 6);
+    assert.equal(p.host.timers + p.link.streams.size, 0);
+    assert.equal(stage.record().copy.version, copy.version + 1n);
+    stage.server.remove(A, stage.record().copy as never, ADMIN);
+    await stage.pass(20_000);
+    assert.deepEqual(waiter.story, ['waiting', 'granted']);
+  },
+
+  async 'taking a free lock, asking again and releasing cost one write each'() {
+    const stage = new Stage();
+    stage.server.declare('a', {});
+    const p = stage.sidecar('p');
+    for (const step of [() => take(p), () => take(p), () => p.engine.releaseDurable(A, 'x')]) {
+      const { version } = stage.record().copy;
+      await stage.settled(step());
+      assert.equal(stage.record().copy.version, version + 1n);
+    }
+  },
+
+  async 'pre-emption passes a durable hold by'() {
+    const stage = new Stage();
+    const preemptionPolicy = 'PreemptLowerPriority';
+    stage.server.declare('a', { permits: 2, order: 'Priority', preemptionPolicy });
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(take(p));
+    const plain = await stage.settled(p.hold('a', { priority: 1 }));
+    await stage.settled(q.hold('a', { priority: 2 }));
+    assert.deepEqual(plain.story, ['granted', 'yield preempted']);
+  },
+
+  async 'a TTL of a day ends on time, though the operator restarts every hour'() {
+    const stage = new Stage();
+    await stage.settled(take(stage.sidecar('p'), { ttlSeconds: 24 * 3600 }));
+    for (let hour = 0; hour < 24; hour++) {
+      assert.equal(stage.record().holders.length, 1);
+      await operateForAnHour(stage);
+    }
+    assert.equal(stage.record().holders.length, 1);
+    await operateForAnHour(stage);
+    assert.deepEqual(stage.record().holders, []);
+  },
+
+  async 'a minimum hold outlasts a hold whose windows have all run out'() {
+    const stage = new Stage();
+    stage.server.declare('a', { leaseDurationSeconds: 2, maxHoldSeconds: 3, yieldGraceSeconds: 0 });
+    const p = stage.sidecar('p');
+    await stage.settled(acquire(p, { minHoldSeconds: 60 }));
+    await stage.pass(10_000);
+    assert.deepEqual((await stage.settled(acquire(p))).story, ['busy']);
+  },
+
+  async 'a try whose minimum hold cannot be written is answered in time'() {
+    for (const waitSeconds of [0, 20]) {
+      const stage = new Stage();
+      stage.server.declare('a', { leaseDurationSeconds: 3600 });
+      const p = stage.sidecar('p');
+      const write = p.link.write.bind(p.link);
+      p.link.write = async (...call) =>
+        stage.record().holders.length > 0
+          ? { kind: 'failed', code: 'unavailable', detail: 'The store is down.' }
+          : write(...call);
+      const job = acquire(p, { minHoldSeconds: 60, waitSeconds });
+      await stage.pass(1000 * waitSeconds + 6000);
+      assert.deepEqual(job.story, ['unavailable']);
+
+      p.link.write = write;
+      await stage.pass(60_000, () => stage.record().holders.length === 0);
+      assert.deepEqual(stage.record().holders, []);
+    }
+  },
+
+  async 'a minimum hold whose job never began goes with a carried release'() {
+    const stage = new Stage();
+    stage.server.declare('a', { permits: 2 });
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    await stage.settled(q.hold());
+    const hasMinHold = () => stage.record().holders.some(({ minHold }) => minHold);
+    const write = p.link.write.bind(p.link);
+    p.link.write = (...call) => {
+      if (hasMinHold()) stage.server.annotate(A, { rival: String(stage.now) });
+      return write(...call);
+    };
+    const job = p.hold('a', { minHoldSeconds: 3600 });
+    await stage.pass(1000, hasMinHold);
+    job.connection.close();
+    await stage.pass(6000);
+    assert.deepEqual(job.story, []);
+    assert.deepEqual(
+      stage.record().holders.map(({ identity }) => identity),
+      ['q'],
+    );
+  },
+
+  async 'a nightly try runs after a crash, with nobody watching in between'() {
+    const stage = new Stage();
+    const nightly = async () => {
+      const run = stage.sidecar('p');
+      run.host.wallOffsetMs = 0;
+      const ear = acquire(run, { minHoldSeconds: 23 * 3600, overdueWaitMs: 60_000 });
+      await stage.pass(70_000, () => ear.story.length > 0);
+      run.crash();
+      return ear.story;
+    };
+    assert.deepEqual(await nightly(), ['granted']);
+    await stage.pass(24 * HOUR_MS);
+    assert.deepEqual(await nightly(), ['granted']);
+    await stage.pass(22 * HOUR_MS);
+    assert.deepEqual(await nightly(), ['busy']);
+  },
+};

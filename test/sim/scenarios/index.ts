@@ -1,0 +1,14 @@
+// Scripted scenarios that both the tests and the mutations run. Each throws if its promise is broken.
+import { CARRIED_SCENARIOS } from './carried.ts';
+import { DISTANCE_SCENARIOS } from './distance.ts';
+import { DURABLE_SCENARIOS } from './durable.ts';
+import { GROUP_SCENARIOS } from './groups.ts';
+import { WITNESS_SCENARIOS } from './witnesses.ts';
+
+export const SCENARIOS: Record<string, () => Promise<void>> = {
+  ...CARRIED_SCENARIOS,
+  ...DISTANCE_SCENARIOS,
+  ...DURABLE_SCENARIOS,
+  ...GROUP_SCENARIOS,
+  ...WITNESS_SCENARIOS,
+};
