@@ -1,0 +1,69 @@
+// What is asked of time.pml, whose first comment explains the names that are set here.
+
+export interface Check {
+  readonly name: string;
+  readonly names: readonly string[];
+  /** Whether the search must find the state that it looks for, or visit all states without it. */
+  readonly expected: 'found' | 'absent';
+}
+
+// The states multiply, so each setting varies a few things and keeps the others small.
+const SETTINGS = {
+  'no witnesses': 'D=12 G=12 WITNESSES=0 OPEN=2 CARRIED',
+  'one witness': 'D=3 G=6 WITNESSES=1 OPEN=1',
+  'two witnesses': 'D=3 G=6 WITNESSES=2 OPEN=2',
+  'carried renewals': 'D=3 G=6 WITNESSES=1 OPEN=2 CARRIED',
+  'finer ticks': 'D=6 G=12 WITNESSES=1 OPEN=1',
+  'a resignation': 'D=3 G=6 WITNESSES=2 OPEN=1 RESIGN',
+  'a rival that knows only rule 2': 'D=3 G=9 WITNESSES=2 OPEN=2 OUTSIDER',
+  'a restarted sidecar': 'D=3 G=6 WITNESSES=1 OPEN=1 RESTART',
+} as const;
+
+type Setting = keyof typeof SETTINGS;
+
+function proof(setting: Setting): Check {
+  const names = SETTINGS[setting].split(' ');
+  return { name: `no overlap with ${setting}`, names, expected: 'absent' };
+}
+
+/** The check differs from the proof of its setting by the one name alone. */
+function finding(name: string, setting: Setting, extra: string): Check {
+  return { name, names: [...proof(setting).names, extra], expected: 'found' };
+}
+
+function reached(name: string, setting: Setting, condition: string): Check {
+  return finding(`it can happen that ${name}`, setting, `REACH=${condition}`);
+}
+
+function weakened(name: string, setting: Setting, rule: string): Check {
+  return finding(`an overlap when ${name}`, setting, `WEAK_${rule}`);
+}
+
+const OUTSIDER = 'a rival that knows only rule 2';
+
+export const CHECKS: readonly Check[] = [
+  ...(Object.keys(SETTINGS) as Setting[]).map(proof),
+
+  reached('a plain holder is removed', 'no witnesses', 'PLAIN_EXPIRES'),
+  reached('a holder acts past D on promises alone', 'one witness', 'ACTS_ON_PROMISES'),
+  reached('a holder acts past D on a resignation', 'a resignation', 'ACTS_AFTER_RESIGNATION'),
+  reached('a witness takes over before G', 'two witnesses', 'WITNESS_TAKES_OVER'),
+  reached('the witnesses change unknown to the holder', 'two witnesses', 'CHANGES_WITNESS'),
+  reached('an entry goes plain with two attempts open', 'two witnesses', 'GOES_PLAIN'),
+  reached('a carried renewal lands on a newer version', 'carried renewals', 'CARRIED_ON_NEWER'),
+  reached('an outsider takes over after G', OUTSIDER, 'LONG_LEASE_EXPIRES'),
+  reached('a restarted sidecar takes over before G', 'a restarted sidecar', 'RESTARTED_TAKES_OVER'),
+
+  weakened('the window is D', 'no witnesses', 'WINDOW'),
+  weakened('the long window is G', OUTSIDER, 'LONG_WINDOW'),
+  weakened('a write counts from its reply', 'no witnesses', 'WRITE_REPLY'),
+  weakened('a promise counts from its reply', 'one witness', 'PROMISE_REPLY'),
+  weakened('open attempts are ignored', 'one witness', 'OPEN_ATTEMPTS'),
+  weakened('a promise counts after a lapse', 'one witness', 'LAPSE'),
+  weakened('a witness ignores its own promise', 'one witness', 'OWN_PROMISE'),
+  weakened('a waiter that is not named acts as a witness', 'one witness', 'NOT_NAMED'),
+  weakened('the latest witness counts, not the earliest', 'two witnesses', 'LATEST_WITNESS'),
+  weakened('a witness removes after it has resigned', 'a resignation', 'RESIGNATION'),
+  weakened('a window may end after 2D/3 from now', 'a resignation', 'UNCAPPED_WINDOW'),
+  weakened('rule 5 is used while the holder runs', 'a restarted sidecar', 'NOT_BOUND'),
+];
