@@ -1,0 +1,3 @@
+module leasehold.dev/guard
+
+go 1.25

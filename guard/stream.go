@@ -1,0 +1,109 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"syscall"
+)
+
+// A holdRequest is the body of a request for a lock.
+type holdRequest struct {
+	WaitSeconds    *float64 `json:"waitSeconds,omitempty"`
+	MinHoldSeconds float64  `json:"minHoldSeconds,omitempty"`
+	Mode           string   `json:"mode,omitempty"`
+	Key            string   `json:"key,omitempty"`
+	Priority       int      `json:"priority,omitempty"`
+	Value          string   `json:"value,omitempty"`
+}
+
+// An event is one line of a hold's stream.
+type event struct {
+	problem
+	Event        string          `json:"event"`
+	ID           string          `json:"id"`
+	Token        string          `json:"token"`
+	ValidForMs   float64         `json:"validForMs"`
+	ValidUntilMs float64         `json:"validUntilMs"`
+	Data         json.RawMessage `json:"data"`
+	Position     int             `json:"position"`
+	Reason       string          `json:"reason"`
+	GraceMs      float64         `json:"graceMs"`
+}
+
+// failed is the last event of a stream that was refused, broke or ended. No sidecar sends it.
+const failed = "failed"
+
+var knownEvents = []string{"waiting", "granted", "renewed", "yield", "released", "lost", "timeout"}
+
+// A stream is a request for a lock. The hold lasts for as long as its connection is open.
+type stream struct {
+	// sentAt is no later than the time from which the sidecar counts validUntilMs.
+	sentAt instant
+	events chan event
+	// connection is set before the first event from the sidecar.
+	connection syscall.Conn
+	close      func()
+}
+
+// hold asks for a lock. Only close closes the connection, so that a line that can't be read doesn't
+// free the lock before the command is dead.
+func (s sidecar) hold(lock string, request holdRequest) *stream {
+	ctx, cancel := context.WithCancel(context.Background())
+	st := &stream{sentAt: now(), events: make(chan event), close: cancel}
+	emit := func(e event) {
+		select {
+		case st.events <- e:
+		case <-ctx.Done():
+		}
+	}
+	go func() { emit(event{Event: failed, problem: *s.read(ctx, st, lock, request, emit)}) }()
+	return st
+}
+
+func (s sidecar) read(ctx context.Context, st *stream, lock string, request holdRequest, emit func(event)) *problem {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return &problem{Code: "invalid", Detail: err.Error()}
+	}
+	response, connection, err := s.send(ctx, http.MethodPost, "/v1/locks/"+lock+"/hold", body)
+	if err != nil {
+		return s.unreachable(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return s.refusalIn(response)
+	}
+	st.connection = connection.(syscall.Conn)
+	lines := bufio.NewScanner(response.Body)
+	lines.Buffer(nil, maxMessageBytes)
+	for lines.Scan() {
+		e, err := parseEvent(lines.Bytes())
+		if err != nil {
+			return s.unreachable(cmp.Or(lines.Err(), err))
+		}
+		if e.Event != "" {
+			emit(e)
+		}
+	}
+	return s.unreachable(cmp.Or(lines.Err(), errors.New("it ended the stream")))
+}
+
+// parseEvent returns an empty event for a line that is to be ignored. It reads the name first,
+// because an unknown event may use a known field's name for another type.
+func parseEvent(line []byte) (e event, err error) {
+	if len(bytes.TrimSpace(line)) == 0 {
+		return e, nil
+	}
+	var head struct {
+		Event string `json:"event"`
+	}
+	if err = json.Unmarshal(line, &head); err == nil && slices.Contains(knownEvents, head.Event) {
+		err = json.Unmarshal(line, &e)
+	}
+	return e, err
+}
