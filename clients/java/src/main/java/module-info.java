@@ -1,0 +1,4 @@
+/** A client of the Leasehold sidecar. */
+module dev.leasehold {
+  exports dev.leasehold;
+}

@@ -1,0 +1,130 @@
+"""The options that calls take, and the answers that they give."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal, NotRequired, Self, TypedDict
+
+Json = dict[str, Any]
+Mode = Literal["exclusive", "shared"]
+
+
+class LeadOptions(TypedDict, total=False):
+    value: str | None
+    priority: int | None
+    ttl_seconds: float | None
+    min_hold_seconds: float | None
+
+
+class SetOptions(LeadOptions, total=False):
+    wait_seconds: float | None
+    mode: Mode | None
+    owner: str | None
+
+
+class LockOptions(SetOptions, total=False):
+    key: str | None
+
+
+class SetMember(TypedDict):
+    name: str
+    key: NotRequired[str | None]
+    mode: NotRequired[Mode | None]
+
+
+class BoundTo(TypedDict):
+    kind: Literal["Node", "Pod", "Job"]
+    name: str
+    uid: NotRequired[str]
+
+
+class DurableOptions(LeadOptions, total=False):
+    wait_seconds: float | None
+    mode: Mode | None
+    key: str | None
+    bound_to: BoundTo | None
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A holder of a lock, or a waiter, which has no token."""
+
+    identity: str
+    mode: Mode
+    value: str | None
+    token: int | None
+    owner: str | None
+
+    @classmethod
+    def _parse(cls, it: Json) -> Self:
+        token = int(it["token"]) if it.get("token") else None
+        return cls(it["identity"], it["mode"], it.get("value"), token, it.get("owner"))
+
+
+@dataclass(frozen=True)
+class LockState:
+    holders: list[Holder]
+    waiters: list[Holder]
+    data: dict[str, str]
+
+    @classmethod
+    def _parse(cls, it: Json) -> Self:
+        holders, waiters = (list(map(Holder._parse, it[side])) for side in ("holders", "waiters"))
+        return cls(holders, waiters, it["data"])
+
+
+@dataclass(frozen=True)
+class Election:
+    """What a follower may know. It can lag behind, so a leader relies on its hold."""
+
+    leader: str | None
+    value: str | None
+    candidates: list[str]
+    stale: bool
+
+    @classmethod
+    def _parse(cls, it: Json) -> Self:
+        return cls(it["leader"], it["value"], it["candidates"], it["stale"])
+
+
+@dataclass(frozen=True)
+class GroupMember:
+    identity: str
+    value: str | None
+    shards: list[int]
+
+    @classmethod
+    def _parse(cls, it: Json) -> Self:
+        return cls(it["identity"], it["value"], it["shards"])
+
+
+@dataclass(frozen=True)
+class Group:
+    """A group's members. `shard` and `owner` are those of the key, if one was given."""
+
+    shards: int
+    members: list[GroupMember]
+    shard: int | None
+    owner: GroupMember | None
+
+    @classmethod
+    def _parse(cls, it: Json) -> Self:
+        owner = GroupMember._parse(it["owner"]) if it.get("owner") else None
+        members = list(map(GroupMember._parse, it["members"]))
+        return cls(it["shards"], members, it.get("shard"), owner)
+
+
+@dataclass(frozen=True)
+class DurableHold:
+    """A hold that no process keeps alive. Nothing reports its end, so it has only a window."""
+
+    token: int
+    data: dict[str, str]
+    _deadline: float = field(repr=False)
+
+    @classmethod
+    def _parse(cls, it: Json, sent_at: float) -> Self:
+        return cls(int(it["token"]), it["data"], sent_at + it["validUntilMs"] / 1000)
+
+    def remaining(self) -> float:
+        """The seconds for which the hold stands, unless its owner releases it."""
+        return max(0.0, self._deadline - time.monotonic())
