@@ -9,7 +9,7 @@ set -u
 (($# >= 2)) || { echo "usage: $0 NAME COMMAND [ARG...]" >&2; exit 2; }
 name=$1
 shift
-[[ $name =~ ^[a-z0-9-]+$ ]] || { echo "a lock's name has only a-z, 0-9 and -" >&2; exit 2; }
+[[ $name =~ ^[a-z0-9][a-z0-9.-]*$ ]] || { echo "a lock's name has only a-z, 0-9, - and ." >&2; exit 2; }
 
 url=${LEASEHOLD_URL:-http://127.0.0.1:4040}
 curl=(curl --disable --silent --show-error --fail-with-body --noproxy '*')
@@ -95,12 +95,16 @@ while [[ -z $lost ]] && kill -0 "$group" 2>/dev/null; do
 done
 
 # Whatever is left of the command goes before the lock does.
-kill -KILL -- "-$group" 2>/dev/null
+killed=
+kill -KILL -- "-$group" 2>/dev/null && killed=yes
 wait "$group" 2>/dev/null
 code=$?
 if [[ -n $lost ]]; then
   echo "lost $name: $lost" >&2
   exit 76
 fi
+# A killed process may have writes in flight. Then the stream is closed with no release, so that the
+# lock's lockDelaySeconds applies. Codes 129 to 192 are how a shell reports a signal.
+if [[ -n $killed ]] || ((code > 128 && code <= 192)); then exit "$code"; fi
 "${curl[@]}" --max-time 5 --output /dev/null --request DELETE "${url%/}/v1/holds/$id"
 exit "$code"

@@ -1,4 +1,4 @@
-# A Job that skips its work if another run holds the lock. The sidecar ends with the Job.
+# A Job that skips its work if another run keeps the lock. The sidecar ends with the Job.
 # The lock isn't declared, so the account gets the chart's role for all locks of the namespace.
 apiVersion: v1
 kind: ServiceAccount
@@ -19,10 +19,14 @@ metadata:
   name: report
 spec:
   backoffLimit: 2
+  # A retry must not take a pod of this Job that is still terminating for another run.
+  podReplacementPolicy: Failed
   template:
     metadata:
       labels:
         leasehold.dev/inject: 'true'
+      annotations:
+        leasehold.dev/guard: report=nightly-report # CONTAINER=LOCK
     spec:
       serviceAccountName: report
       restartPolicy: Never
@@ -32,22 +36,14 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: report
-          image: curlimages/curl:8.16.0
-          command: [sh, -euc]
-          args:
-            - |
-              answer=$(curl -sS -X POST "$LEASEHOLD_URL/v1/locks/nightly-report/acquire")
-              case $answer in
-                *'"code":"busy"'*) echo "another run holds the lock"; exit 0 ;;
-                *'"validForMs"'*) id=$(echo "$answer" | sed 's/.*"id":"\([^"]*\)".*/\1/') ;;
-                *) echo "$answer"; exit 1 ;;
-              esac
-
-              status=0
-              echo "writing the report" || status=$? # your work
-
-              curl -sS --fail-with-body -X DELETE "$LEASEHOLD_URL/v1/holds/$id"
-              exit $status
+          image: busybox:1.37
+          # Your work. It gets SIGTERM on a yield, and is killed if the lock is lost.
+          command: [echo, writing the report]
+          env:
+            # Longer than the lease duration of 15 s, so that a retry outwaits its own dead pod.
+            - { name: LEASEHOLD_WAIT, value: 20s }
+            # A lock that is still busy then is another run's, and that is no failure.
+            - { name: LEASEHOLD_BUSY_EXIT_CODE, value: '0' }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

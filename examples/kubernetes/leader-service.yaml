@@ -1,5 +1,6 @@
 # Three replicas elect a leader, and the Service reaches that pod alone. All three stay Ready.
 # The label and the annotation on the pod template are all that the election needs.
+# If the leader's app crashes, the operator moves the lead, and the Service with it, to another pod.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-# Five pods start together, and run their migration one at a time, with curl alone.
+# Five pods start together, and run their migration one at a time.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,6 +10,7 @@ metadata:
   name: shop-migration
 spec:
   serviceAccountNames: [shop]
+  maxHoldSeconds: 600 # stops a migration that hangs
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -24,6 +25,8 @@ spec:
       labels:
         app: shop
         leasehold.dev/inject: 'true'
+      annotations:
+        leasehold.dev/guard: migrate=shop-migration # CONTAINER=LOCK
     spec:
       serviceAccountName: shop
       securityContext:
@@ -33,31 +36,15 @@ spec:
       initContainers:
         # The sidecar is running before this starts.
         - name: migrate
-          image: curlimages/curl:8.16.0
-          command: [sh, -euc]
-          args:
-            - |
-              # With requestId, a restarted container gets the same hold back instead of queuing
-              # behind itself. ttlSeconds frees the lock if the migration hangs.
-              hold=$(curl -sS --fail-with-body "$LEASEHOLD_URL/v1/locks/shop-migration/acquire" \
-                -d '{"waitSeconds": 900, "ttlSeconds": 600, "requestId": "migrate"}') ||
-                { echo "$hold"; exit 1; }
-              id=$(echo "$hold" | sed 's/.*"id":"\([^"]*\)".*/\1/')
-
-              status=0
-              echo "migration started"
-              sleep 2 || status=$? # your migration
-              echo "migration finished"
-
-              # This fails if the lock was lost meanwhile, and the container then runs again.
-              curl -sS --fail-with-body -X DELETE "$LEASEHOLD_URL/v1/holds/$id"
-              exit $status
+          image: busybox:1.37
+          # Your migration. If it fails or is stopped, the container runs again.
+          command: [sh, -c, 'echo migration started; sleep 2; echo migration finished']
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
       containers:
         - name: app
-          image: curlimages/curl:8.16.0
+          image: busybox:1.37
           command: [sh, -c, 'trap exit TERM; while :; do sleep 3600 & wait; done']
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,5 +1,5 @@
-# One of three workers is active. Each campaigns over an open connection, so when the leader's
-# process dies, the kernel closes it and another worker takes over at once.
+# One of three workers is active, and the program knows nothing of locks. In the other two pods, the
+# guard waits and hasn't started it. When the active one dies, another takes over at once.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -25,6 +25,8 @@ spec:
       labels:
         app: worker
         leasehold.dev/inject: 'true'
+      annotations:
+        leasehold.dev/guard: app=worker # CONTAINER=LOCK
     spec:
       serviceAccountName: worker
       securityContext:
@@ -34,48 +36,17 @@ spec:
       containers:
         - name: app
           image: node:24-slim
-          command: [node, --input-type=module, --eval]
+          # Your program. A waiting pod doesn't run it, so give it no probe that needs it running.
+          command: [node, --eval]
           args:
             - |
-              import { createInterface } from 'node:readline';
-              import { Readable } from 'node:stream';
-              import { setTimeout as sleep } from 'node:timers/promises';
-
-              let hold;
-
-              function work() {
-                if (!hold || performance.now() >= hold.deadline) return;
-                console.log(`${new Date().toISOString()} working with token ${hold.token}`);
-              }
-
-              async function campaign() {
-                const sentAt = performance.now();
-                const url = `${process.env.LEASEHOLD_URL}/v1/elections/worker/campaign`;
-                const response = await fetch(url, { method: 'POST' });
-                if (!response.ok) throw new Error(await response.text());
-                const body = Readable.fromWeb(response.body);
-                try {
-                  for await (const line of createInterface({ input: body })) {
-                    const { event, token, validUntilMs } = JSON.parse(line);
-                    if (event === 'granted' || event === 'renewed') {
-                      hold = { token, deadline: sentAt + validUntilMs };
-                    }
-                    if (event === 'granted') work();
-                    if (event === 'yield' || event === 'lost' || event === 'released') return;
-                  }
-                } finally {
-                  // Stop first, then release by closing the connection.
-                  hold = undefined;
-                  body.destroy();
-                }
-              }
-
+              const token = process.env.LEASEHOLD_TOKEN;
+              const work = () => console.log(`${new Date().toISOString()} working with token ${token}`);
+              work();
               setInterval(work, 100);
-              process.on('SIGTERM', () => process.exit(0));
-              for (;;) {
-                await campaign().catch((error) => console.error(error.message));
-                await sleep(1000);
-              }
+          env:
+            # After a yield or a loss, wait for the lock again in the same container.
+            - { name: LEASEHOLD_SUPERVISE, value: 'true' }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

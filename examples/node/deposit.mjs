@@ -15,10 +15,13 @@ if (!/^-?\d+$/.test(amount ?? '')) {
 const db = new pg.Client({ connectionString: process.env.DATABASE_URL });
 await db.connect();
 
-async function deposit({ token }) {
+async function deposit({ token, signal }) {
   // A token is an integer of any size, so the column is numeric.
   await db.query(`CREATE TABLE IF NOT EXISTS accounts (
     name text PRIMARY KEY, balance bigint NOT NULL DEFAULT 0, fence numeric NOT NULL)`);
+
+  // The signal aborts when the lock is lost or asked back, and no statement starts after that.
+  signal.throwIfAborted();
 
   // Raise the fence while reading. From here on, no earlier holder can change what was read.
   const { rows } = await db.query(
@@ -30,7 +33,9 @@ async function deposit({ token }) {
   if (rows.length === 0) throw new Error(`fenced off: token ${token} is out of date`);
   const balance = BigInt(rows[0].balance) + BigInt(amount);
 
-  // No check of the hold could help here: a pause can come between the check and the write.
+  signal.throwIfAborted();
+
+  // That check is not enough: a pause can come between it and the write.
   if (pause) {
     console.log(`pausing; resume with: kill -CONT ${process.pid}`);
     process.kill(process.pid, 'SIGSTOP');

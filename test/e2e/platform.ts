@@ -1,15 +1,18 @@
-import { join } from 'node:path';
+import { basename, delimiter, dirname, join } from 'node:path';
+import { expect } from 'vitest';
 import * as support from '../support/index.ts';
 import { IMAGE } from './step.ts';
 
 const { ROOT, eventually, findProgram, output, startProcess } = support;
 
 export const SYSTEM = 'leasehold-system';
-export const APPS = 'apps';
+/** The namespace of the scenario file that is running. */
+export const APPS = `apps-${basename(expect.getState().testPath!, '.test.ts')}`;
 export const PATIENCE = { timeoutMs: 240_000, intervalMs: 500 };
 
-const { E2E_KUBECONFIG, E2E_ON_NODE } = process.env;
-if (!E2E_KUBECONFIG || !E2E_ON_NODE) throw new Error('run these tests with `npm run test:e2e`');
+const { E2E_KUBECONFIG, E2E_ON_NODE, E2E_API_SERVER_PID } = process.env;
+if (!E2E_KUBECONFIG || !E2E_ON_NODE || !E2E_API_SERVER_PID)
+  throw new Error('run these tests with `npm run test:e2e`');
 const env = { KUBECONFIG: E2E_KUBECONFIG, KUBECACHEDIR: support.temporaryDirectory() };
 const programs = { kubectl: await findProgram('kubectl'), helm: await findProgram('helm') };
 const options = { env, cwd: ROOT, timeoutMs: 2 * PATIENCE.timeoutMs };
@@ -23,6 +26,18 @@ export function helm(...args: string[]) {
   return output(programs.helm, [...args, `--namespace=${SYSTEM}`, '--timeout=4m'], options);
 }
 
+export async function helmHasRelease() {
+  const args = ['list', '--short', `--namespace=${SYSTEM}`];
+  return (await output(programs.helm, args, options)).includes('leasehold');
+}
+
+/** Runs lines from the docs in the checkout, with helm, and kubectl in the apps' namespace. */
+export function shell(script: string) {
+  const PATH = [...Object.values(programs).map(dirname), process.env.PATH].join(delimiter);
+  const preamble = `kubectl() { command kubectl --namespace=${APPS} "$@"; }\n`;
+  return output('sh', ['-ec', preamble + script], { ...options, env: { ...env, PATH } });
+}
+
 export function installOrUpgrade(...values: string[]) {
   const image = [`image.repository=${IMAGE.repository}`, `image.tag=${IMAGE.tag}`];
   const settings = [...image, ...values].map((value) => `--set=${value}`);
@@ -31,6 +46,11 @@ export function installOrUpgrade(...values: string[]) {
 
 export function applyExample(name: string) {
   return kubectl('apply', '--filename', join('examples', 'kubernetes', `${name}.yaml`));
+}
+
+export function apply(object: object) {
+  const args = ['apply', `--namespace=${APPS}`, '--filename=-'];
+  return output(programs.kubectl, args, { ...options, input: JSON.stringify(object) });
 }
 
 export async function get(...args: string[]) {
@@ -50,21 +70,47 @@ export async function rolledOut(app: string) {
   }, PATIENCE);
 }
 
+function onNode(...command: string[]) {
+  const [program, ...prefix] = E2E_ON_NODE!.split(' ');
+  return output(program!, [...prefix, ...command]);
+}
+
+/** Freezes the API server while `work` runs. Calls to it hang, as when its machine is lost. */
+export async function withoutApiServer(work: () => Promise<void>) {
+  const signal = (name: string) => onNode('sh', '-c', `kill -s ${name} ${E2E_API_SERVER_PID}`);
+  await signal('STOP');
+  try {
+    await work();
+  } finally {
+    await signal('CONT');
+  }
+}
+
+/** Signals a container's process 1 from the node. */
+export async function signalContainer(podName: string, container: string, signal: string) {
+  const { containerStatuses, initContainerStatuses = [] } = (await get('pod', podName)).status;
+  const all = [...containerStatuses, ...initContainerStatuses];
+  const id = all.find(({ name }) => name === container).containerID.replace('containerd://', '');
+  await onNode('ctr', '-n', 'k8s.io', 'tasks', 'kill', '-s', signal, id);
+}
+
 /** SIGKILL from the node, as the kernel would send for lack of memory. */
 export async function killApp(podName: string) {
-  const { status } = await get('pod', podName);
-  const id = status.containerStatuses[0].containerID.replace('containerd://', '');
-  const [program, ...prefix] = E2E_ON_NODE!.split(' ');
-  await output(program!, [...prefix, 'ctr', '-n', 'k8s.io', 'tasks', 'kill', '-s', 'SIGKILL', id]);
+  const { spec } = await get('pod', podName);
+  await signalContainer(podName, spec.containers[0].name, 'SIGKILL');
 }
 
 export interface Work {
   pod: string;
   atMs: number;
   token: bigint;
+  /** Only a member of a group has one. */
+  shard?: string;
 }
 
-/** What an example's replicas say that they did as leader, also those that have gone since. */
+const WORK_LINE = /^(\S+) working (?:on shard (\d+) )?with token (\d+)$/;
+
+/** What an example's replicas say that they did under a hold, also those that have gone since. */
 export class WorkLog {
   readonly #app: string;
   readonly #work: Work[] = [];
@@ -82,9 +128,14 @@ export class WorkLog {
       this.#followed.add(containerID);
       const args = ['logs', `--namespace=${APPS}`, metadata.name, '--container=app', '--follow'];
       startProcess(programs.kubectl, args, { env }).on('line', (line) => {
-        const [, time, token] = /^(\S+) working with token (\d+)$/.exec(line) ?? [];
+        const [, time, shard, token] = WORK_LINE.exec(line) ?? [];
         if (!time || !token) return;
-        this.#work.push({ pod: metadata.name, atMs: Date.parse(time), token: BigInt(token) });
+        this.#work.push({
+          pod: metadata.name,
+          atMs: Date.parse(time),
+          token: BigInt(token),
+          shard,
+        });
       });
     }
   }
@@ -103,8 +154,11 @@ export class WorkLog {
 
   /** Work that followed a later leader's, or shared another pod's token: signs of two leaders. */
   get overlaps() {
-    return this.work.filter(({ token, pod }, index, work) => {
-      const before = work[index - 1];
+    const last = new Map<Work['shard'], Work>();
+    return this.work.filter((work) => {
+      const { token, pod, shard } = work;
+      const before = last.get(shard);
+      last.set(shard, work);
       return before && (token < before.token || (token === before.token && pod !== before.pod));
     });
   }

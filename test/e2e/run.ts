@@ -1,5 +1,6 @@
 // Usage: node test/e2e/run.ts [VITEST_ARG...]
-// Builds the image, starts a cluster with real pods, and runs the scenarios on it.
+// Builds the image, starts a cluster with real pods, and runs the scenario files on it in turn.
+// A file's name, or -t and a test's name, runs only those.
 // E2E_CLUSTER=kind or E2E_CLUSTER=local overrides the choice of cluster.
 import { existsSync } from 'node:fs';
 import { onPath } from '../../src/toolchain/programs.js';

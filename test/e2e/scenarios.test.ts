@@ -1,6 +1,6 @@
-// One cluster's life, in order: from `helm install` to an empty cluster again. Everything runs with
-// the chart's own RBAC, in namespaces that enforce Pod Security `restricted`.
-import { afterEach, beforeAll, expect, test } from 'vitest';
+// One installation's life, in order: from the first app to an empty cluster again. Each scenario
+// leaves the cluster as the next one needs it.
+import { beforeAll, expect, test } from 'vitest';
 import { consistently, eventually } from '../support/index.ts';
 import * as platform from './platform.ts';
 import { APPS, PATIENCE, SYSTEM, WorkLog, applyExample, get, kubectl } from './platform.ts';
@@ -19,7 +19,7 @@ const isReady = (pod) =>
 /** The answers of the Service to 10 requests, each on a new connection. */
 async function askService() {
   const { clusterIP } = (await get('service', 'web-leader')).spec;
-  const [from] = await podsOf('web');
+  const from = (await podsOf('web')).find(isReady);
   const script = `for (let i = 0; i < 10; i++) {
     const answer = await fetch('http://${clusterIP}', { headers: { connection: 'close' }, signal: AbortSignal.timeout(5000) });
     console.log(answer.status, (await answer.text()).trim());
@@ -37,7 +37,7 @@ async function expectServiceToReachLeader() {
   return pod;
 }
 
-/** Kills the leading worker's app. Gives the time from its last work to the next leader's first. */
+/** Kills the leading worker's app. Gives the times from its last work to the next grant and work. */
 async function killLeadingWorker() {
   const old = await worker.nextWork();
   await killApp(old.pod);
@@ -47,7 +47,12 @@ async function killLeadingWorker() {
   }, PATIENCE);
   expect(next.pod).not.toBe(old.pod);
   expect(worker.overlaps).toEqual([]);
-  return next.atMs - worker.work.findLast(({ token }) => token === old.token)!.atMs;
+  const lastAtMs = worker.work.findLast(({ token }) => token === old.token)!.atMs;
+  const log = await kubectl('logs', next.pod, '--container=app', '--timestamps');
+  const [, granted] = new RegExp(`^(\\S+) .*holding worker with token ${next.token}$`, 'm').exec(
+    log,
+  )!;
+  return { grantMs: Date.parse(granted!) - lastAtMs, workMs: next.atMs - lastAtMs };
 }
 
 function allWorkersCampaign() {
@@ -57,36 +62,7 @@ function allWorkersCampaign() {
   }, PATIENCE);
 }
 
-async function showCluster() {
-  for (const args of [
-    ['get', 'pods,distributedlocks,leases', '--all-namespaces'],
-    [
-      'get',
-      'events',
-      '--all-namespaces',
-      '--field-selector=type=Warning,reason!=MissingClusterDNS',
-    ],
-    ['logs', `--namespace=${SYSTEM}`, '--selector=app.kubernetes.io/name=leasehold', '--tail=30'],
-    ['logs', '--selector=leasehold.dev/inject', '--container=leasehold', '--prefix', '--tail=8'],
-  ]) {
-    console.log(await kubectl(...args).catch(String));
-  }
-}
-
-beforeAll(async () => {
-  for (const namespace of [SYSTEM, APPS]) {
-    await kubectl('create', 'namespace', namespace);
-    await kubectl('label', 'namespace', namespace, 'pod-security.kubernetes.io/enforce=restricted');
-  }
-  await installOrUpgrade('flowSchema.enabled=true').catch(async (error) => {
-    await showCluster();
-    throw error;
-  });
-});
-
-afterEach(async ({ task }) => {
-  if (task.result?.state === 'fail') await showCluster();
-});
+beforeAll(() => installOrUpgrade('flowSchema.enabled=true'));
 
 test('three replicas elect one leader, and the Service reaches only that pod', async () => {
   await applyExample('leader-service');
@@ -129,6 +105,22 @@ test('the image runs the bundle as process 1, not as root, on a read-only root',
   );
 });
 
+test("when the leader's app can't start any more, the Service reaches another pod", async () => {
+  const { pod } = await web.nextWork();
+  // That image has no Node, so each start of the app's command fails.
+  await kubectl('set', 'image', `pod/${pod}`, 'app=curlimages/curl:8.16.0');
+  await eventually(async () => {
+    const [app] = (await get('pod', pod)).status.containerStatuses;
+    expect(app.restartCount).toBeGreaterThan(0);
+  }, PATIENCE);
+  expect(await expectServiceToReachLeader()).not.toBe(pod);
+  expect(web.overlaps).toEqual([]);
+  const events = await get('events', '--field-selector=reason=LeaderCrashed');
+  expect(events.items).toMatchObject([
+    { involvedObject: { kind: 'DistributedLock', name: 'web' } },
+  ]);
+});
+
 test('a rolling update completes, never with two leaders', async () => {
   const before = (await podsOf('web')).map(nameOf);
   await kubectl('rollout', 'restart', 'deployment/web');
@@ -144,12 +136,14 @@ test('when the app container is killed, another pod leads within a second', asyn
   await applyExample('worker');
   await rolledOut('worker');
   await allWorkersCampaign();
-  const gapMs = await killLeadingWorker();
-  console.log(`From the killed leader's last work to the next one's first: ${gapMs} ms`);
-  expect(gapMs).toBeLessThan(1000);
+  const { grantMs, workMs } = await killLeadingWorker();
+  console.log(
+    `From the killed leader's last work to the next grant: ${grantMs} ms, and work: ${workMs} ms`,
+  );
+  expect(grantMs).toBeLessThan(1000);
 });
 
-test('five pods migrate in an init container, one at a time, with curl alone', async () => {
+test('five pods migrate in an init container, one at a time', async () => {
   await applyExample('migration');
   const pods = await rolledOut('shop');
   const steps: { atMs: number; text: string }[] = [];
@@ -170,6 +164,7 @@ test('a Job with the sidecar completes', async () => {
   expect(await kubectl('logs', 'job/report', '--container=report')).toBe('writing the report\n');
   const [pod] = (await get('pods', '--selector=job-name=report')).items;
   expect(pod.status.initContainerStatuses).toMatchObject([
+    { name: 'leasehold-guard', restartCount: 0, state: { terminated: { exitCode: 0 } } },
     { name: 'leasehold', restartCount: 0, state: { terminated: { exitCode: 0 } } },
   ]);
 });
@@ -255,5 +250,5 @@ test('after clean-up and uninstall, the namespace can be deleted', async () => {
   await kubectl('delete', 'namespace', APPS, SYSTEM, '--timeout=3m');
   await kubectl('delete', 'crd', 'distributedlocks.leasehold.dev', '--timeout=1m');
   const leftOver = await kubectl('get', 'clusterroles,mutatingwebhookconfigurations,namespaces');
-  expect(leftOver).not.toMatch(/leasehold|namespace\/apps/);
+  expect(leftOver).not.toMatch(new RegExp(`leasehold|namespace/${APPS}`));
 });

@@ -1,8 +1,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import manifest from '../../package.json' with { type: 'json' };
 import { ROOT } from '../support/index.ts';
 
-export const IMAGE = { repository: 'localhost/leasehold', tag: 'e2e' };
+/** Named as in docs/install.md, so that its commands run unchanged. It is never pushed or pulled. */
+export const IMAGE = { repository: 'registry.example.com/leasehold', tag: manifest.version };
 export const IMAGE_NAME = `${IMAGE.repository}:${IMAGE.tag}`;
 
 /** Runs a command in the checkout, with its output shown. */

@@ -1,7 +1,8 @@
 import * as fs from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { onPath } from '../../../src/toolchain/programs.js';
+import { findProgram, onPath } from '../../../src/toolchain/programs.js';
 import { ROOT, output, temporaryDirectory } from '../../support/index.ts';
+import { NO_SHELL_IMAGE, noShellRoot } from '../no-shell/image.ts';
 import { IMAGE_NAME, step } from '../step.ts';
 
 export const PAUSE_IMAGE = 'localhost/pause:e2e';
@@ -62,6 +63,8 @@ export async function buildImages() {
   console.log('Making base images...');
   const shell = await shellRoot();
   const pause = await commit(PAUSE_IMAGE, shell, '--entrypoint=["/bin/sleep", "86400"]');
+  const busybox = await commit('docker.io/library/busybox:1.37', shell);
+  const noShell = await commit(NO_SHELL_IMAGE, await noShellRoot());
   await addProgram(shell, onPath('curl')[0]!);
   const curl = await commit('docker.io/curlimages/curl:8.16.0', shell);
   const root = await shellRoot();
@@ -85,12 +88,28 @@ export async function buildImages() {
   );
   const cache = await npmSetting('cache');
   fs.mkdirSync(cache, { recursive: true });
+
+  // The guard's stage has this machine's Go and its cache mounted, since copying them is slow.
+  const go = await findProgram('go');
+  const [goRoot, goCache] = (await output(go, ['env', 'GOROOT', 'GOCACHE'])).trim().split('\n');
+  const goShell = await shellRoot();
+  fs.mkdirSync(join(goShell, 'tmp'));
+  const golang = await commit(
+    'localhost/golang',
+    goShell,
+    '--env=PATH=/usr/local/go/bin:/bin',
+    '--env=GOROOT=/usr/local/go',
+    '--env=GOCACHE=/go-cache',
+  );
   await step([
     ...buildah,
     'bud',
     '--isolation=chroot',
     '--pull-never',
     `--volume=${cache}:/npm-cache`,
+    `--volume=${goRoot}:/usr/local/go:ro`,
+    `--volume=${goCache}:/go-cache`,
+    `--build-arg=GO_IMAGE=${golang}`,
     `--build-arg=BUILD_IMAGE=${builder}`,
     `--build-arg=RUNTIME_IMAGE=${node}`,
     `--tag=${IMAGE_NAME}`,
@@ -98,7 +117,7 @@ export async function buildImages() {
   ]);
 
   const archives = temporaryDirectory();
-  for (const [index, name] of [pause, curl, node, IMAGE_NAME].entries()) {
+  for (const [index, name] of [pause, busybox, noShell, curl, node, IMAGE_NAME].entries()) {
     await call('push', name, `docker-archive:${join(archives, `${index}.tar`)}:${name}`);
   }
   return archives;

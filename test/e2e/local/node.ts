@@ -119,7 +119,9 @@ await proxy.until('routed a Service', async () =>
   (await output('iptables', ['--table=nat', '--list-rules'])).includes('default/kubernetes'),
 );
 
-const passed = await step(command, { E2E_KUBECONFIG: kubeconfig, E2E_ON_NODE: 'env' }).then(
+const E2E_API_SERVER_PID = String(cluster.plane.apiServer.child.pid);
+const env = { E2E_KUBECONFIG: kubeconfig, E2E_ON_NODE: 'env', E2E_API_SERVER_PID };
+const passed = await step(command, env).then(
   () => true,
   () => false,
 );

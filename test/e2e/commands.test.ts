@@ -1,0 +1,85 @@
+// What runs a command under a lock, in real containers: there the guard or `leasehold run` is
+// process 1.
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { parseAllDocuments } from 'yaml';
+import { ROOT, eventually, temporaryDirectory } from '../support/index.ts';
+import { PATIENCE, get, kubectl } from './platform.ts';
+import { IMAGE_NAME } from './step.ts';
+
+/** Applies an example after `change` has edited its workload. */
+async function applyChanged(example: string, change: (workload: any) => void) {
+  const text = readFileSync(join(ROOT, 'examples', 'kubernetes', `${example}.yaml`), 'utf8');
+  const items = parseAllDocuments(text).map((document) => document.toJS());
+  change(items.at(-1));
+  const file = join(temporaryDirectory(), 'list.json');
+  writeFileSync(file, JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  await kubectl('apply', '--filename', file);
+}
+
+/** Waits until a container of the one pod with this label has logged `text`. Gives the pod's name. */
+function logged(selector: string, container: string, text: string) {
+  return eventually(async () => {
+    const [{ metadata }] = (await get('pods', `--selector=${selector}`)).items;
+    expect(await kubectl('logs', metadata.name, `--container=${container}`)).toContain(text);
+    return metadata.name as string;
+  }, PATIENCE);
+}
+
+function exitCodeOf(pod: string, container: string) {
+  return eventually(async () => {
+    const { containerStatuses, initContainerStatuses = [] } = (await get('pod', pod)).status;
+    const all = [...containerStatuses, ...initContainerStatuses];
+    const { state, lastState } = all.find(({ name }) => name === container);
+    return (lastState.terminated ?? state.terminated).exitCode;
+  }, PATIENCE);
+}
+
+const ENDLESS = ['sh', '-c', 'echo working; sleep 3600'];
+
+test('a migration whose lock is taken away is stopped', async () => {
+  await applyChanged('migration', ({ spec }) => {
+    spec.replicas = 1;
+    spec.template.spec.initContainers[0].command = ENDLESS;
+  });
+  const pod = await logged('app=shop', 'migrate', 'working');
+  const seizure = '--patch={"spec": {"holderIdentity": "stranger"}}';
+  await kubectl('patch', 'lease', 'shop-migration', '--type=merge', seizure);
+  expect(await exitCodeOf(pod, 'migrate')).toBe(76);
+  await kubectl('delete', 'deployment', 'shop');
+});
+
+test('a Job that is asked to yield stops its work', async () => {
+  await applyChanged('job', ({ spec }) => {
+    spec.backoffLimit = 0;
+    spec.template.spec.containers[0].command = ENDLESS;
+  });
+  const pod = await logged('job-name=report', 'report', 'working');
+  const { annotations } = (await get('lease', 'nightly-report')).metadata;
+  const { lastToken } = JSON.parse(annotations['leasehold.dev/state']);
+  await kubectl('annotate', 'lease', 'nightly-report', `leasehold.dev/revoke=${lastToken}`);
+  expect(await exitCodeOf(pod, 'report')).toBe(143);
+});
+
+test('as process 1, run reaps orphans, and passes on signals and the exit code', async () => {
+  const script = `trap 'exit 7' TERM
+    orphan=$(sleep 1 >/dev/null & echo $!)
+    while [ -e /proc/$orphan ]; do sleep 0.2; done
+    echo reaped; sleep 3600 & wait`;
+  await applyChanged('job', ({ metadata, spec }) => {
+    metadata.name = 'init';
+    spec.backoffLimit = 0;
+    spec.template.metadata = {};
+    Object.assign(spec.template.spec.containers[0], {
+      image: IMAGE_NAME,
+      command: undefined,
+      args: ['run', 'init', '--', 'sh', '-c', script],
+    });
+  });
+  const pod = await logged('job-name=init', 'report', 'reaped');
+  // The container may end before kubectl has heard that kill did.
+  await kubectl('exec', pod, '--', 'kill', '-TERM', '1').catch(() => {});
+  expect(await exitCodeOf(pod, 'report')).toBe(7);
+  expect((await get('lease', 'init')).spec.holderIdentity).toBeFalsy();
+});
