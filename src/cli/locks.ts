@@ -1,7 +1,6 @@
 import type { OutsideStore } from '../engine/keys/outside-store.ts';
-import type { Address, Copy, Store } from '../engine/store.ts';
+import { type Address, type Copy, type Store, storedIn } from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
-import { EMPTY_DOCUMENT } from '../lock/document.ts';
 import type { Policy } from '../protocol/wire.ts';
 import type { LockRecord } from '../lock/record.ts';
 import { LockError } from '../protocol/errors.ts';
@@ -39,10 +38,6 @@ export async function readCopy({ store, address }: Place): Promise<Copy> {
   const copy = await store.read(address, CALL);
   if (copy.kind === 'failed') throw new UsageError(copy.detail);
   return copy;
-}
-
-export function storedIn(copy: Copy): Parameters<typeof decode>[0] {
-  return copy.kind === 'present' ? copy : { document: EMPTY_DOCUMENT, deleting: false };
 }
 
 export function recordOf(place: Place, copy: Copy): LockRecord {

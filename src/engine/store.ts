@@ -1,4 +1,4 @@
-import type { LockDocument } from '../lock/document.ts';
+import { type LockDocument, NO_RECORD } from '../lock/document.ts';
 import type { StoreTime } from '../lock/expiry.ts';
 
 /** A lock, or one key of it. */
@@ -54,6 +54,11 @@ export interface Conflict {
 }
 
 export type WriteOutcome = Present | Conflict | Failure;
+
+/** What to decode of a copy. A record that is absent reads as an empty one. */
+export function storedIn(copy: Copy): Pick<Present, 'document' | 'deleting'> {
+  return copy.kind === 'present' ? copy : NO_RECORD;
+}
 
 export interface Annotation {
   /** A name that Kubernetes allows for an annotation, with a prefix. */

@@ -18,3 +18,6 @@ export interface LockDocument {
 }
 
 export const EMPTY_DOCUMENT: LockDocument = { annotations: {}, spec: {} };
+
+/** What is decoded in place of a record that doesn't exist. */
+export const NO_RECORD = { document: EMPTY_DOCUMENT, deleting: false } as const;

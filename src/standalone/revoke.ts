@@ -1,9 +1,8 @@
 import { writeContext } from '../engine/context.ts';
 import type { EngineOptions } from '../engine/engine.ts';
-import type { Address, Copy } from '../engine/store.ts';
+import { type Address, type Copy, storedIn } from '../engine/store.ts';
 import { decode, encode } from '../lock/codec.ts';
 import { describeHolders } from '../lock/describe.ts';
-import { EMPTY_DOCUMENT } from '../lock/document.ts';
 import { underLock } from '../lock/keys.ts';
 import type { Holder, LockRecord } from '../lock/record.ts';
 import { Transaction } from '../lock/transaction.ts';
@@ -19,9 +18,7 @@ export interface Revocation {
 }
 
 function recordIn(copy: Copy): LockRecord {
-  const decoded = decode(
-    copy.kind === 'present' ? copy : { document: EMPTY_DOCUMENT, deleting: false },
-  );
+  const decoded = decode(storedIn(copy));
   if (decoded.kind === 'record') return decoded.record;
   throw new Error(`a record in memory is unreadable: ${decoded.detail}`);
 }

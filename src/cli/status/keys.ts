@@ -4,7 +4,7 @@ import { KeyMirror } from '../../engine/keys/mirror.ts';
 import type { OutsideStore } from '../../engine/keys/outside-store.ts';
 import type { Copy, Store } from '../../engine/store.ts';
 import { decode } from '../../lock/codec.ts';
-import { EMPTY_DOCUMENT } from '../../lock/document.ts';
+import { NO_RECORD } from '../../lock/document.ts';
 import { LockError } from '../../protocol/errors.ts';
 import type { Policy } from '../../protocol/wire.ts';
 import { keyStoreOf } from '../../stores/outside.ts';
@@ -108,7 +108,7 @@ export function inListOrder(a: LockStatus, b: LockStatus): number {
 export function freed(status: LockStatus): LockStatus {
   const { namespace, name, key, keyHash } = status;
   const policy = 'policy' in status ? status.policy : undefined;
-  const decoded = decode({ document: EMPTY_DOCUMENT, deleting: false }, policy);
+  const decoded = decode(NO_RECORD, policy);
   return lockStatus({ namespace, name, key, keyHash }, decoded, Date.now());
 }
 

@@ -1,7 +1,7 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { type Selection, listAndWatch } from '../../kube/watch.ts';
 import { decode } from '../../lock/codec.ts';
-import { EMPTY_DOCUMENT } from '../../lock/document.ts';
+import { NO_RECORD } from '../../lock/document.ts';
 import { keyOf } from '../../operator/resource.ts';
 import { splitLeaseName } from '../../protocol/names.ts';
 import { type Lease, copyOf } from '../../stores/lease/object.ts';
@@ -40,7 +40,7 @@ export class Listing {
     const namespace = lease.metadata.namespace ?? '';
     const lock = keyHash === undefined ? undefined : this.#leases.get(`${namespace}/${name}`);
     const parent = lock && decode(copyOf(lock));
-    const stored = deleted ? { document: EMPTY_DOCUMENT, deleting: false } : copyOf(lease);
+    const stored = deleted ? NO_RECORD : copyOf(lease);
     const policy = parent?.kind === 'record' ? parent.record.policy : undefined;
     const showsText = keyHash !== undefined && !policy?.hideKeyText;
     const text = showsText ? verifiedKeyText(keyHash, copyOf(lease).document) : undefined;

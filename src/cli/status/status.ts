@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Copy } from '../../engine/store.ts';
+import { type Copy, storedIn } from '../../engine/store.ts';
 import { LEASES } from '../../kube/resources.ts';
 import { listAll } from '../../kube/watch.ts';
 import { decode } from '../../lock/codec.ts';
@@ -9,7 +9,7 @@ import { openStores } from '../../stores/outside.ts';
 import { connect } from '../cluster.ts';
 import { UsageError } from '../flags.ts';
 import { type LockStatus, detail, lockStatus } from '../lock-status.ts';
-import { locate, openLocks, readCopy, storedIn } from '../locks.ts';
+import { locate, openLocks, readCopy } from '../locks.ts';
 import { exitOncePrinted, print, printableJson } from '../terminal.ts';
 import { REVIEW_MS, gist, warnOfOutage } from './changes.ts';
 import type { StatusFlags } from './flags.ts';

@@ -1,20 +1,21 @@
 import { type Decoded, decode } from '../../lock/codec.ts';
-import { EMPTY_DOCUMENT, type LockDocument } from '../../lock/document.ts';
+import type { LockDocument } from '../../lock/document.ts';
 import { type LockRecord, isHeld } from '../../lock/record.ts';
 import { ExpiryTracker } from '../../lock/expiry.ts';
 import { LockError } from '../../protocol/errors.ts';
 import type { Agenda } from '../alarm.ts';
 import { type CallTiming, Retries, toLockError } from './retry.ts';
 import type { Context } from '../context.ts';
-import type {
-  Address,
-  CallOptions,
-  Copy,
-  Failure,
-  Present,
-  Store,
-  Watch,
-  WriteOutcome,
+import {
+  type Address,
+  type CallOptions,
+  type Copy,
+  type Failure,
+  type Present,
+  type Store,
+  type Watch,
+  type WriteOutcome,
+  storedIn,
 } from '../store.ts';
 
 /** After a conflict the watch usually brings the winner's copy sooner than a read would. */
@@ -25,8 +26,6 @@ const PEER_HEAD_START_MS = 200;
 
 /** A watch that lags this far behind a reply is replaced. The limit doubles while that fails to help. */
 const WATCH_LAG_MS = { first: 2000, max: 60_000 } as const;
-
-const NO_RECORD = { document: EMPTY_DOCUMENT, deleting: false };
 
 /** Calls are numbered as they are sent, which orders them against requests without a clock. */
 interface Call {
@@ -219,7 +218,7 @@ export class RecordCache {
     this.copy = copy;
     this.heardAt = now;
     this.outdatedAt = undefined;
-    this.decoded = decode(copy.kind === 'present' ? copy : NO_RECORD, this.#context.defaultPolicy);
+    this.decoded = decode(storedIn(copy), this.#context.defaultPolicy);
     if (this.decoded.kind === 'record') {
       this.#lastReadable = this.decoded.record;
       this.expiry.observe(this.decoded.record, now, this.#context.storeTime);

@@ -1,4 +1,4 @@
-import type { LockDocument } from '../../lock/document.ts';
+import { EMPTY_DOCUMENT, type LockDocument } from '../../lock/document.ts';
 import type { LeaseView } from '../runtime/lease-view.ts';
 import {
   type DistributedLock,
@@ -67,7 +67,7 @@ export class Restores {
 
   /** What the lock's new Lease starts with. */
   carriedFor(lock: DistributedLock): LockDocument {
-    return this.#carried.get(keyOf(lock)) ?? { annotations: {}, spec: {} };
+    return this.#carried.get(keyOf(lock)) ?? EMPTY_DOCUMENT;
   }
 
   /** Until when a deleted Lease must stay, since its lock may yet be restored. */
