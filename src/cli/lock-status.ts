@@ -1,5 +1,5 @@
 import type { Decoded } from '../lock/codec.ts';
-import { describeHolders, describeWaiters, listedHolders } from '../lock/describe.ts';
+import { describeWaiters, holdersWithEntries } from '../lock/describe.ts';
 import { hasTtl } from '../lock/durable.ts';
 import type { Holder, LockRecord } from '../lock/record.ts';
 import { formatRanges, shardsIn } from '../lock/shard-list.ts';
@@ -61,9 +61,7 @@ function overdueAfterMs(record: LockRecord): number {
 }
 
 function holdersOf(record: LockRecord): HolderStatus[] {
-  const entries = [...(record.foreign ? [undefined] : []), ...listedHolders(record.state)];
-  return describeHolders(record).map((holder, index) => {
-    const entry = entries[index];
+  return holdersWithEntries(record).map(([holder, entry]) => {
     if (!entry) return holder;
     // Grants made by one write share a token, and of those only a sidecar's can be asked to yield.
     const mayYield = !entry.durable && !entry.tombstone;

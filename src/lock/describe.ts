@@ -12,7 +12,7 @@ function describeEntry({ identity, mode, priority, value, requestTime, owner }: 
 }
 
 /** The holders' entries, less the minimum holds of those that still hold. */
-export function listedHolders({ holders }: LockRecord['state']): Holder[] {
+function listedHolders({ holders }: LockRecord['state']): Holder[] {
   return holders.filter(({ minHold, of }) => !minHold || !holders.some(({ id }) => id === of));
 }
 
@@ -55,4 +55,10 @@ export function describeHolders({ state, foreign, spec }: LockRecord): HolderInf
   const { identity } = foreign;
   const { acquireTime } = spec;
   return [{ identity, mode: 'exclusive', priority: 0, kind: 'foreign', acquireTime }, ...holders];
+}
+
+/** As `describeHolders`, with each holder's entry. A foreign holder has none. */
+export function holdersWithEntries(record: LockRecord): [HolderInfo, Holder | undefined][] {
+  const entries = [...(record.foreign ? [undefined] : []), ...listedHolders(record.state)];
+  return describeHolders(record).map((holder, index) => [holder, entries[index]]);
 }

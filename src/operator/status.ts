@@ -1,4 +1,4 @@
-import { describeHolders, listedHolders } from '../lock/describe.ts';
+import { holdersWithEntries } from '../lock/describe.ts';
 import { describeGroup } from '../lock/group.ts';
 import type { Holder, LockRecord } from '../lock/record.ts';
 import { formatRanges, shardsIn } from '../lock/shard-list.ts';
@@ -43,8 +43,7 @@ function holderStatus(holder: HolderInfo, entry: Holder | undefined): HolderStat
 }
 
 function holdersOf(record: LockRecord): HolderStatus[] {
-  const entries = [...(record.foreign ? [undefined] : []), ...listedHolders(record.state)];
-  return describeHolders(record).map((holder, index) => holderStatus(holder, entries[index]));
+  return holdersWithEntries(record).map(([holder, entry]) => holderStatus(holder, entry));
 }
 
 /** How a group's shards are spread. Nothing for a lock that has neither shards nor members. */
