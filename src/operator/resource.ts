@@ -12,6 +12,12 @@ export const LOCK_TYPE = { apiVersion: 'leasehold.dev/v1', kind: 'DistributedLoc
 
 export const LEASE_TYPE = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease' } as const;
 
+/** What a sidecar must be allowed to do with a lock's Lease. */
+export const REQUIRED_VERBS = ['get', 'list', 'watch', 'create', 'update'];
+
+/** `patch` is optional. With it, a sidecar that loses every race can have its changes carried. */
+export const LOCK_VERBS = [...REQUIRED_VERBS, 'patch'];
+
 export const MANAGED_SELECTOR = `${LABEL.managed}=true`;
 
 /** Put on a DistributedLock by `leasehold cleanup`, with a new value on each run. */

@@ -6,7 +6,9 @@ import { decode } from '../../lock/codec.ts';
 import {
   DISTRIBUTED_LOCKS,
   type DistributedLock,
+  LOCK_VERBS,
   MANAGED_SELECTOR,
+  REQUIRED_VERBS,
 } from '../../operator/resource.ts';
 import { LockError } from '../../protocol/errors.ts';
 import { LEASE_STORE } from '../../protocol/names.ts';
@@ -31,11 +33,6 @@ export interface Setup extends Cluster {
 }
 
 const OLDEST_MINOR = 29;
-
-const REQUIRED_VERBS = ['get', 'list', 'watch', 'create', 'update'];
-
-/** With `patch`, a sidecar that loses every race can leave its changes for others to carry. */
-const LOCK_VERBS = [...REQUIRED_VERBS, 'patch'];
 
 const NAMESPACES: Resource = { group: '', version: 'v1', plural: 'namespaces' };
 const ACCOUNTS: Resource = { group: '', version: 'v1', plural: 'serviceaccounts' };

@@ -7,7 +7,9 @@ import type { Cache } from '../runtime/cache.ts';
 import {
   type DistributedLock,
   type Key,
+  LOCK_VERBS,
   type Problem,
+  REQUIRED_VERBS,
   finalizersWith,
   hasFinalizer,
   isDeleting,
@@ -19,11 +21,6 @@ import {
 } from '../resource.ts';
 import type { Caches, Context } from '../runtime/caches.ts';
 import { RBAC, locksOfRole, roleName } from '../runtime/dependents.ts';
-
-const REQUIRED_VERBS = ['get', 'list', 'watch', 'create', 'update'];
-
-/** A sidecar uses `patch` where it may, and works without it. */
-const ALL_VERBS = [...REQUIRED_VERBS, 'patch'];
 
 /** How long the operator goes without offering `patch` after the API server has refused that. */
 const PATCH_RETRY_MS = 600_000;
@@ -136,7 +133,7 @@ export async function grantRole(
   const retryTimes = patchRetryTimes.get(caches) ?? new Map<string | undefined, number>();
   if (clock.now() >= (retryTimes.get(namespace) ?? -Infinity)) {
     try {
-      return await grant(ALL_VERBS);
+      return await grant(LOCK_VERBS);
     } catch (error) {
       if (!isEscalation(error)) throw error;
       patchRetryTimes.set(caches, retryTimes.set(namespace, clock.now() + PATCH_RETRY_MS));
