@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Engine } from '../../engine/engine.ts';
 import type { Ask } from '../../engine/requests/ask.ts';
 import type { RequestEvent } from '../../engine/requests/request.ts';
-import { PODS, type Resource } from '../../kube/resources.ts';
+import { targetOf } from '../../operator/runtime/bound-objects.ts';
 import { LockError, lost } from '../../protocol/errors.ts';
 import type { BoundTo, HoldInfo } from '../../protocol/wire.ts';
 import type { Cluster } from '../cluster.ts';
@@ -21,17 +21,10 @@ type StopSignal = (typeof STOP_SIGNALS)[number];
 /** The look at the bound object only serves a warning, so it isn't worth a long wait. */
 const LOOKUP_TIMEOUT_MS = 3000;
 
-const BOUND_RESOURCES: Record<BoundTo['kind'], Resource> = {
-  Node: { group: '', version: 'v1', plural: 'nodes' },
-  Pod: PODS,
-  Job: { group: 'batch', version: 'v1', plural: 'jobs' },
-};
-
 /** A mistyped name never frees the hold, and the caller had better hear of that now. */
 async function warnIfMissing({ client, namespace }: Cluster, object: BoundTo): Promise<void> {
-  const { kind, name } = object;
-  const resource = BOUND_RESOURCES[kind];
-  const target = { resource, name, namespace: kind === 'Node' ? undefined : namespace };
+  const target = targetOf(namespace, object);
+  if (!target) return;
   const reply = await client.call('get', target, { timeoutMs: LOOKUP_TIMEOUT_MS });
   if (reply.ok || reply.status !== 404) return;
   warn(`${objectName(object)} doesn't exist. It ends the hold only if it appears and then goes.`);

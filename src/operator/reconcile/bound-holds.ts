@@ -8,7 +8,7 @@ import { REASON } from '../../kube/failure.ts';
 import type { Holder, LockRecord } from '../../lock/record.ts';
 import { sweep } from '../../lock/upkeep.ts';
 import type { BoundTo } from '../../protocol/wire.ts';
-import { type Key, keyOf } from '../resource.ts';
+import { type Key, keyOf, splitKey } from '../resource.ts';
 import { CallFailed } from '../runtime/api.ts';
 import { type BoundObject, hasFinished, targetOf } from '../runtime/bound-objects.ts';
 import type { Context } from '../runtime/caches.ts';
@@ -62,7 +62,7 @@ async function look({ api, caches }: Context, lease: Key, boundTo: BoundTo): Pro
     why,
   });
   if (!caches.boundObjects) return unchecked('but the operator runs with --bound-to=false');
-  const target = targetOf(lease, boundTo);
+  const target = targetOf(splitKey(lease).namespace, boundTo);
   if (!target) return unchecked("but the operator doesn't know that kind");
   const reply = await api.get<BoundObject>(target);
   if (reply.ok) return judge(boundTo, reply.body);

@@ -25,11 +25,10 @@ export interface BoundTarget {
   readonly name: string;
 }
 
-/** Where the object is. Nothing for a kind that only a later release knows. */
-export function targetOf(lease: Key, { kind, name }: BoundTo): BoundTarget | undefined {
+/** Where the object of a hold in `namespace` is. Nothing for a kind that a later release added. */
+export function targetOf(namespace: string, { kind, name }: BoundTo): BoundTarget | undefined {
   if (!Object.hasOwn(RESOURCES, kind)) return undefined;
-  const namespace = kind === 'Node' ? undefined : splitKey(lease).namespace;
-  return { resource: RESOURCES[kind], namespace, name };
+  return { resource: RESOURCES[kind], namespace: kind === 'Node' ? undefined : namespace, name };
 }
 
 export function hasFinished(kind: BoundTo['kind'], { status = {} }: BoundObject): boolean {
@@ -98,7 +97,7 @@ export class BoundObjects {
   #watch(lease: Key, boundTo: BoundTo): Watch {
     const watch: Watch = { leases: new Set(), stop: new AbortController(), changes: 0 };
     this.#watches.set(idOf(lease, boundTo), watch);
-    const target = targetOf(lease, boundTo);
+    const target = targetOf(splitKey(lease).namespace, boundTo);
     if (!target || !this.#connection || this.#connection.signal.aborted) return watch;
 
     let last: string | undefined;
