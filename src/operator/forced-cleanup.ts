@@ -1,9 +1,8 @@
 import { writeContext } from '../engine/context.ts';
-import { encode } from '../lock/codec.ts';
 import { FOREIGN } from '../lock/expiry.ts';
 import type { Entry, Holder, LockRecord } from '../lock/record.ts';
 import { Transaction } from '../lock/transaction.ts';
-import { changedLease } from '../stores/lease/object.ts';
+import { writeRecord } from './reconcile/upkeep.ts';
 import type { Context } from './runtime/caches.ts';
 import type { LeaseView } from './runtime/lease-view.ts';
 
@@ -32,7 +31,6 @@ export async function forceOut(
   const transaction = new Transaction(record, writeContext(context, copy.version));
   for (const { id } of entries) transaction.release(id, 'forced', by);
   if (foreign) transaction.release(FOREIGN, 'forced', by);
-  const changed = changedLease(copy.lease, encode(transaction.finish(), copy.document));
-  await context.api.update(context.caches.leases, copy.lease, changed);
+  await writeRecord(context, copy, transaction.finish());
   return foreign || transaction.holders.length < record.state.holders.length;
 }
