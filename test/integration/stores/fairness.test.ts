@@ -76,7 +76,8 @@ test.for([
   expect(violationsAmong(tenures)).toEqual([]);
 });
 
-test.for([
+/** The kinds of lock on which holds overlap. */
+const OVERLAPPING = [
   { title: 'a shared lock', policy: {}, body: SHARED },
   { title: 'a semaphore', policy: { permits: 3 }, body: {} },
   ...STORES.map((store) => ({
@@ -84,7 +85,9 @@ test.for([
     policy: keyIn(store).policy,
     body: { ...keyIn(store).body, ...SHARED },
   })),
-])(
+];
+
+test.for(OVERLAPPING)(
   'on $title that is busy, the farthest sidecar joins, renews and writes',
   async ({ policy, body }) => {
     const lock = await newLock({ ...RENEWED_SOON, ...policy });
@@ -107,32 +110,27 @@ test.for([
   },
 );
 
-test.for([
-  { title: 'a shared lock', policy: {}, body: SHARED },
-  { title: 'a semaphore', policy: { permits: 3 }, body: {} },
-  ...STORES.map((store) => ({
-    title: `a shared key on ${store}`,
-    policy: keyIn(store).policy,
-    body: { ...keyIn(store).body, ...SHARED },
-  })),
-])('on $title, a near loop waits for a far one, and a try succeeds', async ({ policy, body }) => {
-  const lock = await newLock(policy);
-  const { api } = sidecars[0]!;
-  await contend([farthest], lock, body, async () => {
-    // There is room for both, so only the far sidecar's distance can make this request wait.
-    await eventually(async () => {
-      const hold = await api.stream(`${lock}/hold`, body);
-      const { id } = await hold.next('granted');
-      await api.delete(`/v1/holds/${id}`);
-      const again = await api.stream(`${lock}/hold`, body);
-      await api.delete(`/v1/holds/${(await again.next('granted')).id}`);
-      return again.names.includes('waiting');
+test.for(OVERLAPPING)(
+  'on $title, a near loop waits for a far one, and a try succeeds',
+  async ({ policy, body }) => {
+    const lock = await newLock(policy);
+    const { api } = sidecars[0]!;
+    await contend([farthest], lock, body, async () => {
+      // There is room for both, so only the far sidecar's distance can make this request wait.
+      await eventually(async () => {
+        const hold = await api.stream(`${lock}/hold`, body);
+        const { id } = await hold.next('granted');
+        await api.delete(`/v1/holds/${id}`);
+        const again = await api.stream(`${lock}/hold`, body);
+        await api.delete(`/v1/holds/${(await again.next('granted')).id}`);
+        return again.names.includes('waiting');
+      });
+      const tried = await api.post(`${lock}/acquire`, { ...body, waitSeconds: 0 });
+      expect(tried).toMatchObject({ status: 200 });
+      await api.delete(`/v1/holds/${tried.body.id}`);
     });
-    const tried = await api.post(`${lock}/acquire`, { ...body, waitSeconds: 0 });
-    expect(tried).toMatchObject({ status: 200 });
-    await api.delete(`/v1/holds/${tried.body.id}`);
-  });
-});
+  },
+);
 
 test('the farthest sidecar keeps a mutex, and hears `waiting`, while others come and go', async () => {
   const lock = await newLock(RENEWED_SOON);
