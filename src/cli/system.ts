@@ -23,6 +23,7 @@ export const systemClock: Clock = {
     const ms = Math.min(Math.max(1, Math.ceil(delayMs)), MAX_TIMER_MS);
     return new SystemTimer(setTimeout(callback, ms));
   },
+  defer: (callback) => void setImmediate(callback),
 };
 
 const ID_BYTES = 12;

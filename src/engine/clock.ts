@@ -9,6 +9,8 @@ export interface Clock {
   wallMs(): number;
   /** May fire late, or a little early: a callback checks `now()` before it acts. */
   after(delayMs: number, callback: () => void): Timer;
+  /** Calls back without delay, but only after the input that has already arrived is handled. */
+  defer(callback: () => void): void;
 }
 
 export interface Random {

@@ -29,8 +29,9 @@ export type RecordObserver = (record: LockRecord | undefined) => void;
  * Runs the steps of one record, for as long as the record is in use. It has all the calls, watches
  * and timers, and decides nothing.
  *
- * What happens is queued as an event, and one step takes all the events once the caller's stack has
- * unwound. Users and observers are told afterwards, so none of them ever runs inside a step.
+ * What happens is queued as an event, and one step takes all the events of a turn of the event loop.
+ * Users and observers are told afterwards, so none of them ever runs inside a step. The steps of all
+ * busy records thus run in a row, which takes far less CPU than running each between two requests.
  */
 export class RecordDriver {
   closed = false;
@@ -195,7 +196,7 @@ export class RecordDriver {
     if (!this.closed) void this.#perform(this.#stepNow({ type: 'close', error }));
   }
 
-  /** Schedules a step, which runs once the caller's stack has unwound. */
+  /** Schedules a step. */
   wake(when?: 'soon'): void {
     if (when) return this.#alarm.setNoLaterThan(this.#context.clock.now() + SOON_MS);
     this.#needsStep = true;
@@ -216,7 +217,7 @@ export class RecordDriver {
   #schedule(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
-    void Promise.resolve().then(() => {
+    this.#context.clock.defer(() => {
       const effects = this.#needsStep && this.#step();
       this.#scheduled = false;
       if (effects) void this.#perform(effects);

@@ -32,6 +32,7 @@ export class Host {
       now: () => this.now(),
       wallMs: () => this.wallOffsetMs + timeline.now,
       after: (delayMs, callback) => this.#timer(delayMs, callback),
+      defer: (callback) => void this.after(0, callback),
     };
   }
 

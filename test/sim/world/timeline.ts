@@ -37,7 +37,7 @@ export class Timeline {
   readonly counts = new Map<string, number>();
   /** The first one. Nothing runs after it. */
   violation: Violation | undefined;
-  /** How often the clock was read since the last event, which gives away a loop of microtasks. */
+  /** How often the clock was read since time last moved, which gives away a loop without end. */
   readings = 0;
   readonly #heap: Event[] = [];
   #order = 0;
@@ -81,9 +81,9 @@ export class Timeline {
       const step = () => {
         if (this.violation || done?.()) return resolve();
         const event = this.#take(until);
+        if (event?.at !== this.now) this.readings = 0;
         this.now = event?.at ?? until;
         if (!event) return resolve();
-        this.readings = 0;
         try {
           event.action?.();
         } catch (error) {
