@@ -122,7 +122,7 @@ export function writeContext(
 export function writeContextAt(
   { wallMs, storeTime }: Omit<Time, 'now'>,
   random: Random,
-  version: bigint,
+  version: bigint | undefined,
 ): WriteContext {
   return { version, wallMs, storeTime, random: () => random.fraction(), newId: () => random.id() };
 }

@@ -1,14 +1,12 @@
-import type { LockDocument } from '../lock/document.ts';
+import type { StoredDocument } from '../lock/document.ts';
 import type { CallOptions, Failure, Store, Watch } from './store.ts';
 
 /** The record of a key that has a holder or a waiter, or that can't be read. */
-export interface StoredKey {
+export interface StoredKey extends StoredDocument {
   /** The key's SHA-256 in hex, under which the store keeps the record. */
   readonly keyHash: string;
   /** The key's text, if the record has text with that hash. */
   readonly key: string | undefined;
-  readonly document: LockDocument;
-  readonly deleting: boolean;
 }
 
 export interface ScanRequest {

@@ -1,4 +1,4 @@
-import { type LockDocument, NO_RECORD } from '../lock/document.ts';
+import { type LockDocument, NO_RECORD, type StoredDocument } from '../lock/document.ts';
 import type { StoreTime } from '../lock/timing.ts';
 
 /** A lock, or one key of it. */
@@ -13,7 +13,7 @@ export function addressId({ name, key }: Address): string {
 }
 
 /** One version of a record that exists. A store may add what it needs to write it back. */
-export interface Present {
+export interface Present extends StoredDocument {
   readonly kind: 'present';
   /** Rises with each change at an address, also across deletion: tokens are made from it. */
   readonly version: bigint;
@@ -21,11 +21,8 @@ export interface Present {
   readonly uid: string;
   /** The uid of the DistributedLock that owns a lock's record. */
   readonly owner?: string | undefined;
-  /** Deletion was asked for, and a finalizer holds it back. */
-  readonly deleting: boolean;
   /** It has the finalizer that the operator removes only once its holds have ended. */
   readonly hasFinalizer?: boolean | undefined;
-  readonly document: LockDocument;
 }
 
 /**
@@ -58,7 +55,7 @@ export interface Conflict {
 export type WriteOutcome = Present | Conflict | Failure;
 
 /** What to decode of a copy. A record that is absent reads as an empty one. */
-export function storedIn(copy: Copy): Pick<Present, 'document' | 'deleting'> {
+export function storedIn(copy: Copy): StoredDocument {
   return copy.kind === 'present' ? copy : NO_RECORD;
 }
 
@@ -89,8 +86,8 @@ export interface Watch {
 export interface Store {
   /** A consistent read: it reflects every write that finished before the call. */
   read(address: Address, options: CallOptions): Promise<Copy | Failure>;
-  /** Makes an empty record; a conflict if one exists. */
-  create(address: Address, options: CallOptions): Promise<WriteOutcome>;
+  /** Makes a record, which is empty without `document`. It is a conflict if one exists. */
+  create(address: Address, options: CallOptions, document?: LockDocument): Promise<WriteOutcome>;
   /** Replaces `base`, a copy from this store, if it is still current. Never makes a record. */
   write(
     address: Address,

@@ -1,8 +1,9 @@
 import { GROUP_LIMITS } from '../protocol/groups.ts';
 import { ANNOTATION, CARRIED_PREFIX, isHeartbeatName } from '../protocol/names.ts';
 import { type Data, MODES, type Policy } from '../protocol/wire.ts';
-import type { LockDocument } from './document.ts';
+import type { LockDocument, StoredDocument } from './document.ts';
 import { type Attachment, toHolder, toStored } from './entry.ts';
+import { withFirstToken } from './first-token.ts';
 import { withKeyText } from './key-text.ts';
 import { findForeignHolder } from './mirror.ts';
 import { DEFAULT_POLICY, parsePolicy } from './policy.ts';
@@ -232,10 +233,7 @@ export type Decoded =
   | { readonly kind: 'unreadable'; readonly detail: string };
 
 /** `fallback` is the policy of a document that carries none. */
-export function decode(
-  stored: { readonly document: LockDocument; readonly deleting: boolean },
-  fallback: Policy = DEFAULT_POLICY,
-): Decoded {
+export function decode(stored: StoredDocument, fallback: Policy = DEFAULT_POLICY): Decoded {
   const { annotations, spec } = stored.document;
   const read = <T>(name: string, parse: (text: string) => T, absent: T): T => {
     const text = annotations[name];
@@ -257,7 +255,7 @@ export function decode(
       successor: annotations[ANNOTATION.successor]?.trim() || undefined,
       carried: carriedIn(annotations),
     };
-    return { kind: 'record', record };
+    return { kind: 'record', record: withFirstToken(record, stored.firstVersion) };
   } catch (error) {
     if (error instanceof UnreadableRecord) return { kind: 'unreadable', detail: error.message };
     throw error;

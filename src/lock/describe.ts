@@ -1,5 +1,6 @@
 import type { HolderInfo, WaiterInfo } from '../protocol/wire.ts';
 import { type Entry, type Holder, isTombstone, witnessesOf } from './entry.ts';
+import { knownToken } from './first-token.ts';
 import { servingOrder } from './order.ts';
 import type { LockRecord } from './record.ts';
 import { isPartial, tokenOf } from './votes.ts';
@@ -47,7 +48,7 @@ export function describeHolders({ state, foreign, spec }: LockRecord): HolderInf
   const holders = listedHolders(state).map((holder): HolderInfo => ({
     ...describeEntry(holder),
     kind: isTombstone(holder) ? 'lock-delay' : 'sidecar',
-    token: tokenOf(holder),
+    token: knownToken(tokenOf(holder)),
     acquireTime: holder.acquireTime,
     witnesses: witnessNames(holder, state.holders),
     durable: holder.kind === 'durable' || undefined,

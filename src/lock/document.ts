@@ -17,7 +17,16 @@ export interface LockDocument {
   readonly spec: LeaseSpec;
 }
 
+/** A document, and what its store knows beside it. */
+export interface StoredDocument {
+  readonly document: LockDocument;
+  /** Deletion was asked for, and a finalizer holds it back. */
+  readonly deleting: boolean;
+  /** The version with which the record was made, if the store can tell. See `first-token.ts`. */
+  readonly firstVersion?: bigint | undefined;
+}
+
 export const EMPTY_DOCUMENT: LockDocument = { annotations: {}, spec: {} };
 
 /** What is decoded in place of a record that doesn't exist. */
-export const NO_RECORD = { document: EMPTY_DOCUMENT, deleting: false } as const;
+export const NO_RECORD: StoredDocument = { document: EMPTY_DOCUMENT, deleting: false };

@@ -14,6 +14,7 @@ import {
   isUnstarted,
   toHolder,
 } from './entry.ts';
+import { PENDING_TOKEN, knownToken } from './first-token.ts';
 import {
   type Account,
   type Ending,
@@ -38,8 +39,8 @@ import { type StoreTime, lockDelayMs, tooOldToStartMs, windowMs } from './timing
 import { collectorAmong, highestToken, isPartial, tokenOf } from './votes.ts';
 
 export interface WriteContext {
-  /** The version that this write replaces. */
-  readonly version: bigint;
+  /** The version that this write replaces. The write that makes a record has none. */
+  readonly version: bigint | undefined;
   readonly wallMs: number;
   readonly storeTime?: StoreTime | undefined;
   readonly random: () => number;
@@ -65,6 +66,10 @@ const SHARD_TOMBSTONES = 16;
 
 function rangesOf(holder: Holder | undefined): string | undefined {
   return holder?.shards && shortened(formatRanges(shardsIn(holder.shards).keys()));
+}
+
+function mayHaveToken(holder: Holder, token: string): boolean {
+  return [token, PENDING_TOKEN].includes(holder.token) || holder.vote?.token === token;
 }
 
 /** The changes of one compare-and-swap, gathered in memory. `base` is left as it is. */
@@ -293,9 +298,7 @@ export class Transaction implements Queue {
     const { holders, waiters, grants } = this;
     const activity = { grants, renewed: this.#renewed, time: () => this.#time() };
     const revokedTokens = this.revokedTokens.filter((token) =>
-      holders.some(
-        (holder) => [holder.token, holder.vote?.token].includes(token) && !isTombstone(holder),
-      ),
+      holders.some((holder) => mayHaveToken(holder, token) && !isTombstone(holder)),
     );
     return {
       ...base,
@@ -365,8 +368,10 @@ export class Transaction implements Queue {
    * rising even after the record was deleted along with `lastToken`.
    */
   #token(): string {
+    const { version } = this.#context;
+    if (version === undefined) return PENDING_TOKEN;
     const counted = BigInt(this.#base.state.lastToken) + 1n;
-    return String(counted > this.#context.version ? counted : this.#context.version);
+    return String(counted > version ? counted : version);
   }
 
   #time(): string {
@@ -401,7 +406,7 @@ export class Transaction implements Queue {
 
   #rememberHolder(holder: Holder, ending: Ending, account: Account): void {
     const { id, identity, owner = holder.heldFor } = holder;
-    const token = tokenOf(holder);
+    const token = knownToken(tokenOf(holder));
     const acquireTime = isUnstarted(holder) ? undefined : holder.acquireTime;
     const stored = holder.member && this.#base.state.holders.find((one) => one.id === id);
     const shards = holder.lastShards ?? rangesOf(stored);

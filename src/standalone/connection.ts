@@ -61,8 +61,8 @@ export class StoreConnection implements ListingStore {
     return this.#call(() => this.#store.read(address));
   }
 
-  create(address: Address): Promise<WriteOutcome> {
-    return this.#call(() => this.#store.create(address));
+  create(...call: Parameters<MemoryStore['create']>): Promise<WriteOutcome> {
+    return this.#call(() => this.#store.create(...call));
   }
 
   write(address: Address, base: Present, document: LockDocument): Promise<WriteOutcome> {

@@ -39,7 +39,7 @@ export interface KeyCall {
    */
   readonly keepMs: number;
   /** The document has a holder or a waiter, so nothing may drop it before `keepMs` has passed. */
-  readonly inUse?: boolean;
+  readonly inUse?: boolean | undefined;
 }
 
 /**
@@ -92,7 +92,7 @@ export type ScanReply =
   | { readonly kind: 'bad-cursor' }
   | {
       readonly kind: 'records';
-      readonly records: readonly (readonly [keyHash: string, document: string])[];
+      readonly records: readonly (readonly [keyHash: string, uid: string, document: string])[];
       readonly next: string | undefined;
     };
 

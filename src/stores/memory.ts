@@ -1,6 +1,14 @@
 import type { ListingStore } from '../engine/directory.ts';
 import { addressId } from '../engine/store.ts';
-import type { Address, Annotation, Copy, Present, Watch, WriteOutcome } from '../engine/store.ts';
+import type {
+  Address,
+  Annotation,
+  CallOptions,
+  Copy,
+  Present,
+  Watch,
+  WriteOutcome,
+} from '../engine/store.ts';
 import { decode } from '../lock/codec.ts';
 import { EMPTY_DOCUMENT, type LockDocument } from '../lock/document.ts';
 import type { StoreTime } from '../lock/timing.ts';
@@ -33,12 +41,16 @@ export class MemoryStore implements ListingStore {
     return Promise.resolve(this.#current(addressId(address)));
   }
 
-  create(address: Address): Promise<WriteOutcome> {
+  create(
+    address: Address,
+    _options?: CallOptions,
+    document = EMPTY_DOCUMENT,
+  ): Promise<WriteOutcome> {
     const id = addressId(address);
     const current = this.#records.get(id);
     if (current) return Promise.resolve({ kind: 'conflict', current });
     if (this.#records.size >= this.#collectAt) this.collect();
-    return Promise.resolve(this.#put(address, String(this.#version + 1n), EMPTY_DOCUMENT));
+    return Promise.resolve(this.#put(address, String(this.#version + 1n), document));
   }
 
   write(address: Address, base: Present, document: LockDocument): Promise<WriteOutcome> {
@@ -101,6 +113,7 @@ export class MemoryStore implements ListingStore {
       kind: 'present',
       version: this.#version,
       uid,
+      firstVersion: BigInt(uid),
       deleting: false,
       document,
     };

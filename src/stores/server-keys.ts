@@ -39,7 +39,6 @@ const REREAD_MS = WATCH_LEASE_MS / 3;
 
 const RETRY = { firstMs: 200, maxMs: 3000 };
 const WATCH_TIMEOUT_MS = 5000;
-const EMPTY_TEXT = JSON.stringify(EMPTY_DOCUMENT);
 
 export interface ServerKeysParts extends KeyOptions {
   readonly guard: Guard;
@@ -54,8 +53,17 @@ type Outcome = Present | Failure | { kind: 'conflict'; current: Copy };
 
 const NO_CHANGE: Change = { version: '0', document: '', keepMs: 0 };
 
+/** On every server, a record's uid is its first version. */
 function present(version: string, uid: string, document: LockDocument): Present {
-  return { kind: 'present', version: BigInt(version), uid, deleting: false, document };
+  const firstVersion = BigInt(uid);
+  return {
+    kind: 'present',
+    version: BigInt(version),
+    uid,
+    firstVersion,
+    deleting: false,
+    document,
+  };
 }
 
 /**
@@ -102,9 +110,12 @@ export class ServerKeys implements ListingStore {
     return this.#read('read', address, 0, timeoutMs);
   }
 
-  create(address: Address, { timeoutMs }: CallOptions): Promise<WriteOutcome> {
-    const change = { version: '0', document: EMPTY_TEXT, keepMs: KEEP_MS.free };
-    return this.#call('create', address, change, EMPTY_DOCUMENT, timeoutMs);
+  create(
+    address: Address,
+    { timeoutMs }: CallOptions,
+    document = EMPTY_DOCUMENT,
+  ): Promise<WriteOutcome> {
+    return this.#call('create', address, this.#change(0n, document), document, timeoutMs);
   }
 
   write(
@@ -113,12 +124,7 @@ export class ServerKeys implements ListingStore {
     document: LockDocument,
     { timeoutMs }: CallOptions,
   ): Promise<WriteOutcome> {
-    const change = {
-      version: String(base.version),
-      document: JSON.stringify(document),
-      ...this.#keep(document),
-    };
-    return this.#call('write', address, change, document, timeoutMs);
+    return this.#call('write', address, this.#change(base.version, document), document, timeoutMs);
   }
 
   annotate(
@@ -179,8 +185,7 @@ export class ServerKeys implements ListingStore {
       if (reply.kind === 'unbound') return this.#unbound();
       if (reply.kind === 'bad-cursor') return reply;
       const keys = reply.records.flatMap(
-        ([keyHash, text]) =>
-          keyInUse(keyHash, { document: parseDocument(text), deleting: false }) ?? [],
+        ([keyHash, uid, text]) => keyInUse(keyHash, present(uid, uid, parseDocument(text))) ?? [],
       );
       return { kind: 'scanned', keys, next: reply.next };
     } catch (error) {
@@ -191,6 +196,11 @@ export class ServerKeys implements ListingStore {
   #unbound(): Failure {
     this.#parts.onUnbound();
     return this.#parts.failure('it was restarted, emptied or replaced');
+  }
+
+  #change(version: bigint, document: LockDocument): Change {
+    const { keepMs, inUse } = this.#keep(document);
+    return { version: String(version), document: JSON.stringify(document), keepMs, inUse };
   }
 
   #keep(document: LockDocument): Pick<KeyCall, 'keepMs' | 'inUse'> {

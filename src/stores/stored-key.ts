@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import type { StoredKey } from '../engine/directory.ts';
 import { decode } from '../lock/codec.ts';
-import type { LockDocument } from '../lock/document.ts';
+import type { LockDocument, StoredDocument } from '../lock/document.ts';
 import { claimedKeyText } from '../lock/key-text.ts';
 import { isHeld } from '../lock/record.ts';
 
@@ -20,12 +20,10 @@ export function verifiedKeyText(keyHash: string, document: LockDocument): string
 }
 
 /** Returns nothing for a key that isn't in use. An unreadable one counts, as it may be held. */
-export function keyInUse(
-  keyHash: string,
-  { document, deleting }: Pick<StoredKey, 'document' | 'deleting'>,
-): StoredKey | undefined {
-  const decoded = decode({ document, deleting });
+export function keyInUse(keyHash: string, stored: StoredDocument): StoredKey | undefined {
+  const { document, deleting, firstVersion } = stored;
+  const decoded = decode(stored);
   const record = decoded.kind === 'record' ? decoded.record : undefined;
   if (record && !isHeld(record) && record.state.waiters.length === 0) return undefined;
-  return { keyHash, key: verifiedKeyText(keyHash, document), document, deleting };
+  return { keyHash, key: verifiedKeyText(keyHash, document), document, deleting, firstVersion };
 }

@@ -42,6 +42,29 @@ describe.concurrent('keys on Leases', () => {
     }
   });
 
+  test('a new key takes one write, and others are shown its token or none', async () => {
+    await ns.declareLock('fresh', { keys: {}, leaseDurationSeconds: 600 });
+    const shown = async (key: string) =>
+      (await b.api.get(`/v1/locks/fresh?key=${key}`)).body.holders[0].token;
+    const { token } = (await acquire(a, 'fresh', 'k')).body;
+    const { metadata } = await leaseOf('fresh', 'k');
+    expect(BigInt(metadata.resourceVersion)).toBe(BigInt(token) + 1n);
+    expect(await shown('k')).toBe(token);
+    expect((await b.api.get('/v1/locks/fresh/keys')).body.keys[0].holders[0].token).toBe(token);
+    await (await b.api.stream('/v1/locks/fresh/hold', { key: 'k' })).next('waiting');
+    expect((await leaseOf('fresh', 'k')).metadata.annotations['leasehold.dev/state']).toContain(
+      `"token":"${token}"`,
+    );
+
+    const edited = await a.api.stream('/v1/locks/fresh/hold', { key: 'edited' });
+    const annotations = { 'leasehold.dev/revoke': (await edited.next('granted')).token };
+    await ns.patch('leases', (await leaseOf('fresh', 'edited')).metadata.name, {
+      metadata: { annotations },
+    });
+    expect(await shown('edited')).toBeUndefined();
+    expect(await edited.next('yield')).toMatchObject({ reason: 'revoked' });
+  });
+
   test('a lock without keys refuses one', async () => {
     await ns.declareLock('unkeyed');
     for (const lock of ['unkeyed', 'undeclared']) {

@@ -147,8 +147,8 @@ export const HEARTBEAT_MUTATIONS: readonly Mutation[] = [
   {
     name: 'an attached entry that waits for its hold to start',
     file: 'engine/record/claim.ts',
-    from: ' || isStranded) {',
-    to: ') {',
+    from: ' || isStranded',
+    to: '',
     caughtBy: ['an attached grant that cannot start is given back'],
   },
   {

@@ -7,6 +7,7 @@ import { HEARTBEAT_MUTATIONS } from './heartbeat-mutations.ts';
 import { HISTORY_MUTATIONS } from './history-mutations.ts';
 import { HUNG_APP_MUTATIONS } from './hung-app-mutations.ts';
 import type { Mutation } from './mutation.ts';
+import { NEW_KEY_MUTATIONS } from './new-key-mutations.ts';
 import { WITNESS_MUTATIONS } from './witness-mutations.ts';
 
 /** One-line faults in the production code, each of which the simulator must find. */
@@ -42,7 +43,7 @@ export const MUTATIONS: readonly Mutation[] = [
   {
     name: 'tokens from a counter alone',
     file: 'lock/transaction.ts',
-    from: 'counted > this.#context.version ? counted : this.#context.version',
+    from: 'counted > version ? counted : version',
     to: 'counted',
     caughtBy: ['fencing'],
   },
@@ -313,6 +314,7 @@ export const MUTATIONS: readonly Mutation[] = [
     caughtBy: ['key text'],
   },
   ...CLUSTER_MUTATIONS,
+  ...NEW_KEY_MUTATIONS,
   ...WITNESS_MUTATIONS,
   ...GROUP_MUTATIONS,
   ...DISTANCE_MUTATIONS,

@@ -54,6 +54,7 @@ const OUTCOMES = [
   ...['asked back', 'released', 'lost'].map((what) => `a shard was ${what}`),
   ...['a delayed shard', 'a group settled', 'a group was recounted'],
   'a hidden key was granted',
+  'a key was made held',
   ...['its grant', 'a renewal'].map((how) => `a key was attached with ${how}`),
   ...['a sidecar', 'the operator'].map((who) => `${who} removed an attached holder`),
   'a long lease was renewed',

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { expect, test } from 'vitest';
 import type { Address, Copy, Present, Store } from '../../src/engine/store.ts';
 import { EMPTY_DOCUMENT } from '../../src/lock/document.ts';
+import { ANNOTATION, CARRIED_PREFIX } from '../../src/protocol/names.ts';
 import { eventually } from './eventually.ts';
 
 export interface StoreUnderTest {
@@ -64,6 +65,22 @@ export function storeContract(setUp: () => StoreUnderTest | Promise<StoreUnderTe
     expect(made.version).toBeGreaterThan(before.version);
     expect(await read()).toMatchObject({ kind: 'present', version: made.version, uid: made.uid });
   });
+
+  promise(
+    'a record can be made with a document, and then tells its first version',
+    async (subject) => {
+      const { store, address, write, annotate, read } = subject;
+      const document = { annotations: { [ANNOTATION.data]: '{}' }, spec: { holderIdentity: 'a' } };
+      const made = present(await store.create(address, OPTIONS, document));
+      const first = { document, version: made.version, firstVersion: made.version };
+      expect([made, await read()]).toMatchObject([first, first]);
+      // A later copy may not know it, but never has another.
+      const patched = await annotate(made, '{}', `${CARRIED_PREFIX}a`);
+      for (const later of [patched, await write(patched, 'later'), present(await read())]) {
+        expect(later.firstVersion ?? made.version).toBe(made.version);
+      }
+    },
+  );
 
   promise('of many who make a record at once, one succeeds', async ({ store, peer, address }) => {
     const clients = [store, peer, store, peer, store, peer];

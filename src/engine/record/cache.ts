@@ -66,6 +66,8 @@ export class RecordCache {
   readonly #outbox: Pick<Outbox, 'report'>;
   readonly #earlyRight: EarlyRight;
   readonly #heartbeatOf: HeartbeatOf | undefined;
+  /** Not every copy of a Lease can tell this. */
+  #firstVersion: bigint | undefined;
   #watchedVersion = -1n;
   #awaited: { readonly version: bigint; readonly since: number } | undefined;
   #lagMs: number = WATCH_LAG_MS.first;
@@ -196,7 +198,10 @@ export class RecordCache {
     this.copy = copy;
     this.heardAt = now;
     this.outdatedAt = undefined;
-    this.decoded = decode(storedIn(copy), this.#self.defaultPolicy);
+    const { document, deleting, firstVersion } = storedIn(copy);
+    this.#firstVersion ??= firstVersion;
+    const stored = { document, deleting, firstVersion: this.#firstVersion };
+    this.decoded = decode(stored, this.#self.defaultPolicy);
     if (this.decoded.kind === 'record') {
       this.lastReadable = this.decoded.record;
       this.expiry.observe(this.decoded.record, now, () => storeTime);
@@ -222,6 +227,7 @@ export class RecordCache {
       this.quietUntil = Math.max(this.quietUntil, now + longestMs);
     }
     this.lastReadable = undefined;
+    this.#firstVersion = undefined;
     this.expiry = new ExpiryTracker(this.#earlyRight, this.#heartbeatOf);
   }
 }

@@ -6,6 +6,7 @@ import {
   type Vote,
   shortLeaseMs,
 } from '../../lock/entry.ts';
+import { PENDING_TOKEN } from '../../lock/first-token.ts';
 import { type Account, type Ending, shortened } from '../../lock/history.ts';
 import type { LockRecord } from '../../lock/record.ts';
 import { lockDelayMs } from '../../lock/timing.ts';
@@ -362,7 +363,7 @@ export class Claim {
     const isOwn = heartbeat?.terms.attached.entry === holder.attached?.entry;
     // Nobody else would remove an attached entry that waits for its hold to start.
     const isStranded = holder.attached && !(isFresh && isOwn && heartbeat?.isFresh(now));
-    if (record.foreign || record.deleting || isStranded) {
+    if (record.foreign || record.deleting || isStranded || holder.token === PENDING_TOKEN) {
       this.#requeue();
     } else if (this.spec.kind === 'durable' || !isFresh) {
       // A durable hold starts with a write of its own, and a key's with the next read of its lock.

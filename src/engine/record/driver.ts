@@ -264,7 +264,7 @@ export class RecordDriver {
   #write(write: Write): Promise<WriteOutcome> {
     const { address } = this.cache;
     const options = { timeoutMs: write.timeoutMs };
-    if (write.kind === 'create') return this.#store.create(address, options);
+    if (write.kind === 'create') return this.#store.create(address, options, write.document);
     if (write.kind === 'replace')
       return this.#store.write(address, write.base, write.document, options);
     return this.#store.annotate(address, write.base, write.annotation, options);

@@ -11,7 +11,7 @@ import type { Annotation, Present } from '../store.ts';
 export type Asker = (error?: LockError) => void;
 
 export type Write = { readonly timeoutMs: number } & (
-  | { readonly kind: 'create' }
+  | { readonly kind: 'create'; readonly document?: LockDocument }
   | { readonly kind: 'replace'; readonly base: Present; readonly document: LockDocument }
   | { readonly kind: 'annotate'; readonly base: Present; readonly annotation: Annotation }
 );

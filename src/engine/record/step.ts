@@ -58,7 +58,7 @@ function decide(state: RecordState, time: Time): Calls {
   state.turn = needsTurn(state, now) ? (state.turn ?? 'wanted') : undefined;
   const mayWrite = state.takesPart && state.turn !== 'wanted';
   let write: Write | undefined;
-  if (createsKey(state)) write = writer.create(now);
+  if (createsKey(state)) write = writer.create(time);
   else if (record && mayWrite) write = writer.next(record, others, state.refusal, time);
 
   const nextRead = readAt(state, others, needsRead, now);

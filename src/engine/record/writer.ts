@@ -1,4 +1,7 @@
 import { encode } from '../../lock/codec.ts';
+import { EMPTY_DOCUMENT } from '../../lock/document.ts';
+import { withFirstToken } from '../../lock/first-token.ts';
+import { newKeyUnder } from '../../lock/keys.ts';
 import type { HolderTimes } from '../liveness/expiry.ts';
 import { type LockRecord, isHeld } from '../../lock/record.ts';
 import type { LockError } from '../../protocol/errors.ts';
@@ -33,7 +36,8 @@ interface Parts {
 }
 
 type InFlight =
-  | { readonly kind: 'create' }
+  | { readonly kind: 'create'; readonly plan?: undefined }
+  | { readonly kind: 'create'; readonly plan: Plan; readonly next: LockRecord }
   | {
       readonly kind: 'replace';
       readonly plan: Plan;
@@ -81,11 +85,21 @@ export class Writer {
     );
   }
 
-  /** Makes the record empty. The next write grants it, and the version it replaces is the token. */
-  create(now: number): Write | undefined {
-    const { cache } = this.#parts;
+  /** Makes the record. Unless that grants a key at once, it is empty, and a second write follows. */
+  create(time: Time): Write | undefined {
+    const { cache, claims } = this.#parts;
+    const { now } = time;
     if (!cache.writable || now < cache.writes.retryAt) return undefined;
-    return { kind: 'create', timeoutMs: this.#start({ kind: 'create' }, now) };
+    const plan = this.#firstPlan(time);
+    if (!plan) return { kind: 'create', timeoutMs: this.#start({ kind: 'create' }, now) };
+    const next = plan.transaction.finish();
+    const document = encode(next, EMPTY_DOCUMENT, cache.address.key);
+    for (const claim of plan.beats) claims.sending(claim, now, cache.copy?.version ?? 0n);
+    return {
+      kind: 'create',
+      document,
+      timeoutMs: this.#start({ kind: 'create', plan, next }, now),
+    };
   }
 
   /** The write of what is pending, if anything is. `others` are the holders of other participants. */
@@ -117,7 +131,7 @@ export class Writer {
       this.#tellBlocked(record, plan.blocked);
       return undefined;
     }
-    if (copy.kind === 'absent') return this.create(now);
+    if (copy.kind === 'absent') return this.create(time);
     // A sidecar that keeps losing races doesn't make its callers wait for a write to land.
     if (this.#carrier.starved && isHeld(record)) this.#tellBlocked(record, plan.blocked);
     if (now < cache.writes.retryAt || now < this.pacing.writeAt) return undefined;
@@ -145,24 +159,37 @@ export class Writer {
       if (write.kind === 'replace') this.#carrier.written(outcome, sentAt, now);
       this.pacing.wrote(now - sentAt);
     }
-    if (write.kind === 'replace' && outcome.kind === 'present') {
-      this.#settle(write.plan, write.next, number, sentAt, now);
+    if ('next' in write && outcome.kind === 'present') {
+      const next = withFirstToken(write.next, outcome.firstVersion);
+      this.#settle(write.plan, next, number, sentAt, now);
     }
     const kind = write.kind === 'annotate' && isRefused ? 'conflict' : outcome.kind;
     if (write.kind !== 'create' && write.plan.renewsHold) {
       outbox.report({ type: 'renewal', lock: cache.address.name, result: RENEWAL_RESULT[kind] });
     }
     if (kind !== 'failed') return;
-    if (write.kind !== 'create' && !isRefused) this.#doubtfulCall = cache.calls;
+    if (write.plan && !isRefused) this.#doubtfulCall = cache.calls;
     if (link && write.kind === 'replace' && write.plan.attaches.length > 0 && !isRefused) {
       link.openVersion = write.base.version;
     }
     claims.giveUpOnWrites(() => cache.unreachable(), cache.writes.failures, now);
   }
 
+  /** The plan of a write that makes a key's record and grants the key, if one write can do both. */
+  #firstPlan(time: Time): Plan | undefined {
+    const { source, cache } = this.#parts;
+    if (cache.address.key === undefined || !source.terms) return undefined;
+    const record = newKeyUnder(source.terms);
+    const plan = this.#plan(record, undefined, [], source.refusal(record), time);
+    // A durable hold is found by its stored token. And nothing can keep this write from landing
+    // late, when an attached entry would block the key for the long lease.
+    const fits = !plan.mustBeOwn && plan.attaches.length === 0;
+    return fits && plan.transaction.grants > 0 ? plan : undefined;
+  }
+
   #plan(
     record: LockRecord,
-    version: bigint,
+    version: bigint | undefined,
     others: readonly HolderTimes[],
     refusal: LockError | undefined,
     time: Time,

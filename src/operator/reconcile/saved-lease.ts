@@ -39,7 +39,7 @@ export async function saveLease(
     annotations: document.annotations,
     ownerReferences: ownersWith(lock),
   };
-  const body = { ...newLease(name, metadata), spec: document.spec };
+  const body = newLease(name, metadata, document.spec);
   if (!(await api.create(caches.leases, keyOf(lock, name), body, 'update'))) throw new Outdated();
 }
 

@@ -4,7 +4,7 @@ import { type Address, type Copy, type Present, storedIn } from '../../engine/st
 import { USER_AGENT } from '../../kube/client.ts';
 import type { KubeObject, Metadata } from '../../kube/resources.ts';
 import type { LeaseSpec, LockDocument } from '../../lock/document.ts';
-import { FINALIZER, LABEL, isHeartbeatName } from '../../protocol/names.ts';
+import { CARRIED_PREFIX, FINALIZER, LABEL, isHeartbeatName } from '../../protocol/names.ts';
 
 /** A Lease as the API server sent it, with whatever else it holds. */
 export interface Lease extends KubeObject {
@@ -30,11 +30,22 @@ export function leaseLabels(lock: string, isKey = false): Record<string, string>
   return { [LABEL.managed]: 'true', [LABEL.lock]: lock, ...(isKey && { [LABEL.key]: 'true' }) };
 }
 
+/**
+ * A Lease doesn't keep its first version, so that is known only until it changes. Leasehold's updates
+ * clear `managedFields`, its patches leave carried changes, and anybody else adds a manager.
+ */
+function isAsMade({ metadata: { managedFields, annotations = {} } }: Lease): boolean {
+  if (managedFields?.length !== 1 || managedFields[0]?.manager !== USER_AGENT) return false;
+  return !Object.keys(annotations).some((name) => name.startsWith(CARRIED_PREFIX));
+}
+
 export function copyOf(lease: Lease): LeaseCopy {
   const { resourceVersion, uid, deletionTimestamp, annotations = {} } = lease.metadata;
+  const version = BigInt(resourceVersion);
   return {
     kind: 'present',
-    version: BigInt(resourceVersion),
+    version,
+    firstVersion: isAsMade(lease) ? version : undefined,
     uid,
     owner: lease.metadata.ownerReferences?.find(({ kind }) => kind === 'DistributedLock')?.uid,
     deleting: deletionTimestamp !== undefined,
@@ -59,8 +70,8 @@ export function copyAt(lease: Lease | undefined, version: string): Copy {
  * The body of a PUT that makes a Lease: RBAC can't limit a POST to one name. No object ever has
  * version 1, so where the Lease exists the PUT is a conflict.
  */
-export function newLease(name: string, metadata: Partial<Metadata>): object {
-  return { ...TYPE, metadata: { ...metadata, name, resourceVersion: '1' }, spec: {} };
+export function newLease(name: string, metadata: Partial<Metadata>, spec: LeaseSpec = {}): object {
+  return { ...TYPE, metadata: { ...metadata, name, resourceVersion: '1' }, spec };
 }
 
 /** The body of a compare-and-swap on `base`. Its `uid` keeps it from re-creating a deleted Lease. */

@@ -13,7 +13,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { type KubeFailure, REASON, noAnswer } from '../../kube/failure.ts';
 import { LEASES } from '../../kube/resources.ts';
 import { isVersion, listAll } from '../../kube/watch.ts';
-import type { LockDocument } from '../../lock/document.ts';
+import { EMPTY_DOCUMENT, type LockDocument } from '../../lock/document.ts';
 import type { StoreTime } from '../../lock/timing.ts';
 import { LeaseDirectory } from './directory.ts';
 import { failed } from './failure.ts';
@@ -65,10 +65,13 @@ export class LeaseStore implements ListingStore {
       : failed(address, list);
   }
 
-  async create(address: Address, { timeoutMs }: CallOptions): Promise<WriteOutcome> {
-    const body = newLease(leaseName(address), {
-      labels: leaseLabels(address.name, address.key !== undefined),
-    });
+  async create(
+    address: Address,
+    { timeoutMs }: CallOptions,
+    { annotations, spec } = EMPTY_DOCUMENT,
+  ): Promise<WriteOutcome> {
+    const labels = leaseLabels(address.name, address.key !== undefined);
+    const body = newLease(leaseName(address), { labels, annotations }, spec);
     const made = await this.#call('update', address, body, timeoutMs);
     if ('kind' in made) return made;
     return made.status === 409 ? { kind: 'conflict' } : failed(address, made);

@@ -13,7 +13,7 @@ WITH seen AS (
   SELECT key FROM seen WHERE wanted ORDER BY key LIMIT $7
 )
 SELECT (SELECT max(key) FROM seen HAVING count(*) = ${SCANNED_RECORDS}) AS last,
-    (SELECT json_agg(json_build_array(key, document) ORDER BY key) FROM leasehold_keys
+    (SELECT json_agg(json_build_array(key, uid::text, document) ORDER BY key) FROM leasehold_keys
       WHERE space = $1 AND key = ANY (ARRAY(SELECT key FROM found))) AS records
   FROM leasehold_spaces
   WHERE space = $1 AND id = $2 AND run = $3 AND $3 = leasehold_run() AND pin = $4::numeric`;
@@ -21,7 +21,7 @@ SELECT (SELECT max(key) FROM seen HAVING count(*) = ${SCANNED_RECORDS}) AS last,
 interface Row {
   /** The last key that was looked at, unless the space has no more. */
   readonly last: string | null;
-  readonly records: [keyHash: string, document: string][] | null;
+  readonly records: [keyHash: string, uid: string, document: string][] | null;
 }
 
 /** The cursor is the hash after which to go on. */

@@ -93,8 +93,9 @@ export class QuorumDriver implements Driver {
       if (!link.serves(space && parseSpace(space), guard)) return { kind: 'unbound' };
       const page = await link.session.list(recordsPath(guard.space), cursor ?? '', SCANNED_RECORDS);
       const inUse = page.entries
-        .map(([keyHash, entry]) => [keyHash, parseRecord(entry).document] as const)
-        .filter(([, document]) => !document.includes(IDLE_STATE));
+        .map(([keyHash, entry]) => [keyHash, parseRecord(entry)] as const)
+        .map(([keyHash, { uid, document }]) => [keyHash, uid, document] as const)
+        .filter(([, , document]) => !document.includes(IDLE_STATE));
       const records = inUse.slice(0, limit);
       const next = inUse.length > limit ? records.at(-1)?.[0] : page.next;
       return { kind: 'records', records, next };

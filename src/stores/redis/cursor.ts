@@ -14,7 +14,7 @@ export interface Position {
   readonly given: readonly string[];
 }
 
-export type Found = readonly [batch: string, keyHash: string, document: string];
+export type Found = readonly [batch: string, keyHash: string, uid: string, document: string];
 
 export function parseCursor(cursor = '0'): Position | undefined {
   const [batch = '', ...given] = cursor.split('.');
@@ -26,7 +26,7 @@ export function pageOf(start: Position, found: Found[], end: string, limit: numb
   const prefixOf = ([, keyHash]: Found): string => keyHash.slice(0, PREFIX_LENGTH);
   const fresh = found.filter((one) => !start.given.includes(prefixOf(one)));
   const page = fresh.slice(0, limit);
-  const records = page.map(([, keyHash, document]) => [keyHash, document] as const);
+  const records = page.map(([, ...record]) => record);
   const batch = fresh[limit]?.[0];
   if (batch === undefined) return { kind: 'records', records, next: end === '0' ? undefined : end };
   const given = page.filter((one) => one[0] === batch).map(prefixOf);

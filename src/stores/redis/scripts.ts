@@ -164,9 +164,9 @@ for _ = 1, ${SCANNED_RECORDS / SCAN_BATCH} do
   local batch = redis.pcall('SCAN', cursor, 'MATCH', space .. ':*', 'COUNT', ${SCAN_BATCH})
   if batch.err then return {'refused', batch.err} end
   for _, record in ipairs(batch[2]) do
-    local document = redis.call('HGET', record, 'document')
+    local uid, document = unpack(redis.call('HMGET', record, 'uid', 'document'))
     if document and not string.find(document, ARGV[6], 1, true) then
-      found[#found + 1] = {cursor, string.sub(record, #space + 2), document}
+      found[#found + 1] = {cursor, string.sub(record, #space + 2), uid or '0', document}
     end
   end
   cursor = batch[1]

@@ -38,6 +38,14 @@ async function declare(store: string, topic: string, spec = {}, namespace = ns) 
 }
 
 describe.concurrent.each(KINDS)('keys on %s', (kind) => {
+  test("others are shown a new key's token", async () => {
+    const lock = await declare(kind, 'fresh');
+    const { token } = (await acquire(a, lock, 'new')).body;
+    const holders = [{ token }];
+    expect((await b.api.get(`/v1/locks/${lock}?key=new`)).body).toMatchObject({ holders });
+    expect((await b.api.get(`/v1/locks/${lock}/keys`)).body.keys).toMatchObject([{ holders }]);
+  });
+
   test('a free key expires, a held one much later, and data never; tokens rise', async () => {
     const server = servers[kind];
     const lock = await declare(kind, 'expiry', { lockDelaySeconds: 86_400 });

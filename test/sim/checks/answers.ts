@@ -133,12 +133,16 @@ export class Answers {
   /** An undisturbed observer has heard of all but the newest change. */
   isCurrent({ host, label, targets }: Asking, info: LockInfo): void {
     if (host.troubled || this.#history.deleted.size > 0) return;
-    for (const { now, changedAt } of this.#history.of(targets[0]!)) {
+    for (const { now, changedAt, address } of this.#history.of(targets[0]!)) {
       const listed = now.holders.filter(({ of }) => !now.holders.some(({ id }) => id === of));
       const present = listed.length + now.waiters.length + (now.foreign ? 1 : 0);
       const same =
         JSON.stringify(info.data) === now.data &&
         info.holders.length + info.waiters.length === present;
+      const unheard = info.holders.find(
+        ({ kind, token }) => kind === 'sidecar' && token && !this.#history.grant(address, token),
+      );
+      if (unheard) this.#timeline.fail('honesty', `${label} was told of token ${unheard.token}`);
       if (!same && changedAt < this.#timeline.now - 100) {
         this.#timeline.fail('events', `${label} missed a change`);
       }

@@ -1,5 +1,5 @@
 // What every write must respect of durable holds and of the history.
-import { parseHistory } from '../../../src/lock/history.ts';
+import { type PastHold, parseHistory } from '../../../src/lock/history.ts';
 import { ANNOTATION } from '../../../src/protocol/names.ts';
 import type { Timeline } from '../world/timeline.ts';
 import type { Snapshot } from './snapshot.ts';
@@ -42,7 +42,10 @@ export function checkHistory(timeline: Timeline, { before, after }: Write, told:
   if (timeline.counts.has('fault: unreadable state')) return;
   const past = ended.length > 0 ? parseHistory(historyOf(after)) : [];
   for (const { identity, token, value } of ended) {
-    if (!past.some((hold) => hold.token === token && hold.identity === identity)) {
+    // Whoever removes a new key's first holder may not know its token.
+    const mayLack = token === before.pendingToken;
+    const isIt = (hold: PastHold) => hold.token === token || (mayLack && !Number(hold.token));
+    if (!past.some((hold) => isIt(hold) && hold.identity === identity)) {
       timeline.fail('history', `${value} has ended, and left no trace`);
     }
   }

@@ -19,6 +19,7 @@ import {
   checkNoIdlePermit,
   checkOrder,
   checkTerms,
+  checkTokens,
 } from './writes.ts';
 
 /** The grants of one write, which share a token. */
@@ -188,6 +189,7 @@ export class History {
     if (before.garbage) timeline.fail('garbage', 'a state that nobody can read was overwritten');
     checkBeats(timeline, write);
     checkTerms(timeline, write, isKey);
+    checkTokens(timeline, write);
     checkAttachments(timeline, write, isKey && record.server.name === 'kubernetes', author);
     checkMirror(timeline, write);
     checkDurable(timeline, write, author.kind === 'operator');

@@ -3,6 +3,9 @@ import type { Entry, StoredHolder as Holder } from '../../../src/lock/entry.ts';
 import type { LockState } from '../../../src/lock/record.ts';
 import { ANNOTATION } from '../../../src/protocol/names.ts';
 import type { Policy } from '../../../src/protocol/wire.ts';
+import { madeAt } from '../world/server.ts';
+
+const PENDING = '"token":"00"';
 
 export const GARBAGE = '{"format":';
 
@@ -15,6 +18,8 @@ export interface Snapshot {
   readonly policy: Policy | undefined;
   readonly holders: readonly Holder[];
   readonly waiters: readonly Entry[];
+  /** The token that `holders` have, and for which the record has only a placeholder. */
+  readonly pendingToken: string | undefined;
   readonly lastIdentity: string | undefined;
   /** The identity in `spec`, if no entry has it. */
   readonly foreign: string | undefined;
@@ -29,10 +34,11 @@ export function snapshot(copy: Copy, before?: Snapshot): Snapshot {
   const { annotations = {}, spec = {} } = present?.document ?? {};
   const text = annotations[ANNOTATION.state];
   const garbage = text === GARBAGE;
+  const pendingToken = text?.includes(PENDING) ? String(madeAt(present!) - 1n) : undefined;
   const state: Partial<Omit<LockState, 'holders'> & Pick<Snapshot, 'holders'>> = garbage
     ? before!
     : text
-      ? JSON.parse(text)
+      ? JSON.parse(text.replaceAll(PENDING, `"token":"${pendingToken}"`))
       : {};
   const { holders = [], waiters = [], lastIdentity } = state;
   const policy = annotations[ANNOTATION.policy];
@@ -46,6 +52,7 @@ export function snapshot(copy: Copy, before?: Snapshot): Snapshot {
     policy: policy === old[ANNOTATION.policy] ? before?.policy : policy && JSON.parse(policy),
     holders,
     waiters,
+    pendingToken,
     lastIdentity,
     foreign: shown && !holders.some(({ identity }) => identity === shown) ? shown : undefined,
     data: annotations[ANNOTATION.data] ?? '{}',

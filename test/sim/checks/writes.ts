@@ -111,6 +111,15 @@ export function checkBeats(timeline: Timeline, { before, after }: Write): void {
   }
 }
 
+/** A holder keeps its token, also when the placeholder of a new key's first grant is filled in. */
+export function checkTokens(timeline: Timeline, { before, after }: Write): void {
+  for (const { id, token, value } of after.holders) {
+    const old = before.holders.find((holder) => holder.id === id);
+    if (old && old.token !== token) timeline.fail('fencing', `${value}'s token became ${token}`);
+  }
+  if (!before.uid && after.holders.length > 0) timeline.count('outcome: a key was made held');
+}
+
 /** Only the holder of a declared lock is ever witnessed, and its terms change only with its beat. */
 export function checkTerms(timeline: Timeline, { before, after }: Write, isKey: boolean): void {
   const termsOf = ({ durationMs, witnessed, attached }: Entry) =>

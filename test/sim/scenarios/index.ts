@@ -9,6 +9,7 @@ import { HEARTBEAT_SCENARIOS } from './heartbeats.ts';
 import { HISTORY_SCENARIOS } from './history.ts';
 import { HUNG_APP_SCENARIOS } from './hung-apps.ts';
 import { INTERVENTION_SCENARIOS } from './interventions.ts';
+import { NEW_KEY_SCENARIOS } from './new-keys.ts';
 import { STALL_SCENARIOS } from './stalls.ts';
 import { TIME_SCENARIOS } from './time.ts';
 import { WITNESS_SCENARIOS } from './witnesses.ts';
@@ -24,6 +25,7 @@ export const SCENARIOS: Record<string, () => Promise<void>> = {
   ...HISTORY_SCENARIOS,
   ...HUNG_APP_SCENARIOS,
   ...INTERVENTION_SCENARIOS,
+  ...NEW_KEY_SCENARIOS,
   ...STALL_SCENARIOS,
   ...TIME_SCENARIOS,
   ...WITNESS_SCENARIOS,

@@ -71,8 +71,8 @@ export class Link implements Store {
     return this.call('read', address, options, () => this.server.read(address));
   }
 
-  create(address: Address, options: CallOptions) {
-    return this.call('create', address, options, (by) => this.server.create(address, by));
+  create(address: Address, options: CallOptions, document?: LockDocument) {
+    return this.call('create', address, options, (by) => this.server.create(address, by, document));
   }
 
   write(address: Address, base: Present, document: LockDocument, options: CallOptions) {

@@ -11,10 +11,14 @@ export interface Author {
   readonly sentAt?: number;
   /** It sets an annotation, and leaves the state alone. */
   readonly patches?: boolean;
-  /** It is a sidecar of an earlier release. */
 }
 
 export const ADMIN: Author = { name: 'admin', kind: 'admin' };
+
+/** The version with which a record was made, whether or not the store tells its readers. */
+export function madeAt({ uid }: Present): bigint {
+  return BigInt(uid.slice(uid.lastIndexOf('-') + 1)) + 1n;
+}
 
 /** The truth: versioned records, as an API server or an outside store keeps them. */
 export class Server {
@@ -24,7 +28,7 @@ export class Server {
   onChange: ((address: Address, copy: Copy, author: Author) => void) | undefined;
   readonly #records = new Map<string, Present>();
   readonly #watchers = new Map<string, Set<(copy: Copy) => void>>();
-  /** A conflict brings the current copy, as it does from some outside stores. */
+  /** As from an outside store, a conflict brings the current copy, and each copy the first version. */
   readonly #explains: boolean;
   #version: bigint;
 
@@ -99,7 +103,9 @@ export class Server {
     const { uid, deleting, document } = from;
     const hasFinalizer = this.addsFinalizers && ANNOTATION.policy in document.annotations;
     const version = ++this.#version;
-    const copy: Present = { kind: 'present', version, uid, deleting, hasFinalizer, document };
+    const stored: Present = { kind: 'present', version, uid, deleting, hasFinalizer, document };
+    const tells = this.#explains || version === madeAt(stored);
+    const copy = { ...stored, firstVersion: tells ? madeAt(stored) : undefined };
     this.#records.set(addressId(address), copy);
     this.#publish(address, copy, author);
     return copy;

@@ -1,0 +1,34 @@
+// The write that makes a key's record also grants the key. It replaces no version to take a token
+// from, so that token is the record's first version less one. The writer can't know that yet, and
+// stores a placeholder, which the next writer replaces.
+import type { LockRecord } from './record.ts';
+
+/** As a number it is 0, so a writer that doesn't know the token still grants a higher one. */
+export const PENDING_TOKEN = '00';
+
+const PENDING_REVOKER = new RegExp(`(?<=^|&)${PENDING_TOKEN}(?==)`);
+
+/** Returns `token`, unless the reader of the record couldn't work it out. */
+export function knownToken(token: string): string | undefined {
+  return token === PENDING_TOKEN ? undefined : token;
+}
+
+/** Fills in the token of the grants that were made with the record. */
+export function withFirstToken(record: LockRecord, firstVersion: bigint | undefined): LockRecord {
+  const { state } = record;
+  const isPending =
+    state.lastToken === PENDING_TOKEN || state.holders.some(({ token }) => token === PENDING_TOKEN);
+  if (!isPending || firstVersion === undefined) return record;
+  const first = String(firstVersion - 1n);
+  const filled = (token: string): string => knownToken(token) ?? first;
+  return {
+    ...record,
+    state: {
+      ...state,
+      lastToken: filled(state.lastToken),
+      holders: state.holders.map((holder) => ({ ...holder, token: filled(holder.token) })),
+    },
+    revokedTokens: record.revokedTokens.map(filled),
+    revokedBy: record.revokedBy.replace(PENDING_REVOKER, first),
+  };
+}

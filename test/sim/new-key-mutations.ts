@@ -1,0 +1,69 @@
+import type { Mutation } from './mutation.ts';
+
+const EDITED = 'after an edit by hand a new key shows no token, until its holder has renewed';
+
+export const NEW_KEY_MUTATIONS: readonly Mutation[] = [
+  {
+    name: 'a first token that the next grant may repeat',
+    file: 'lock/first-token.ts',
+    from: 'firstVersion - 1n',
+    to: 'firstVersion',
+    caughtBy: ['fencing'],
+  },
+  {
+    name: 'a first token that is taken from any version',
+    file: 'engine/record/cache.ts',
+    from: 'this.#firstVersion ??= firstVersion;',
+    to: "this.#firstVersion ??= copy.kind === 'present' ? copy.version : firstVersion;",
+    caughtBy: [EDITED],
+  },
+  {
+    name: 'a first version that its holder forgets',
+    file: 'engine/record/cache.ts',
+    from: 'this.#firstVersion ??= firstVersion;',
+    to: 'this.#firstVersion = firstVersion;',
+    caughtBy: [EDITED],
+  },
+  {
+    name: 'a first version that outlasts its record',
+    file: 'engine/record/cache.ts',
+    from: 'this.#firstVersion = undefined;',
+    to: '',
+    caughtBy: ['fencing'],
+  },
+  {
+    name: 'a placeholder that is shown as a token',
+    file: 'lock/describe.ts',
+    from: 'knownToken(tokenOf(holder))',
+    to: 'tokenOf(holder)',
+    caughtBy: [EDITED],
+  },
+  {
+    name: 'a placeholder that is granted as a token',
+    file: 'engine/record/claim.ts',
+    from: ' || holder.token === PENDING_TOKEN',
+    to: '',
+    caughtBy: ["a sidecar that can't tell the token of its own grant asks again"],
+  },
+  {
+    name: 'a revocation that is dropped for want of the token',
+    file: 'lock/transaction.ts',
+    from: '[token, PENDING_TOKEN]',
+    to: '[token]',
+    caughtBy: ["a writer that can't tell a new key's token keeps a revocation of it"],
+  },
+  {
+    name: 'a durable hold that is given by the write that makes its key',
+    file: 'engine/record/writer.ts',
+    from: '!plan.mustBeOwn && plan.attaches',
+    to: 'plan.attaches',
+    caughtBy: ['a durable hold of a new key has its token stored'],
+  },
+  {
+    name: 'a key that is attached by the write that makes it',
+    file: 'engine/record/writer.ts',
+    from: ' && plan.attaches.length === 0;',
+    to: ';',
+    caughtBy: ['a write that makes a key and lands late blocks it for one lease duration at most'],
+  },
+];
