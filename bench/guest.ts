@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { Registry } from 'prom-client';
 import { connect } from '../src/cli/cluster.ts';
 import { systemClock, systemRandom } from '../src/cli/system.ts';
 import type { PodRef } from '../src/lock/entry.ts';
@@ -10,6 +9,7 @@ import { LIMITS } from '../src/protocol/limits.ts';
 import { Sidecar } from '../src/sidecar/sidecar.ts';
 import { LeaseStore } from '../src/stores/lease/store.ts';
 import { createLogger } from '../src/telemetry/logger.ts';
+import { BatchingRegistry } from '../src/telemetry/metrics.ts';
 import type { Namespace } from '../test/support/index.ts';
 import { Client } from './client.ts';
 
@@ -37,7 +37,7 @@ export async function startGuest(
     elections: [],
     appHealthUrl: undefined,
     maxRenewalsPerSecond: LIMITS.renewalsPerSecond,
-    registry: new Registry(),
+    registry: new BatchingRegistry(),
     log: createLogger('error'),
   });
   const [api, bound] = [await listen(sidecar.api), await listen(sidecar.telemetry)];

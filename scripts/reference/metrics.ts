@@ -1,6 +1,5 @@
 import type { KubeClient } from '../../src/kube/client.ts';
 import { pino } from 'pino';
-import { Registry } from 'prom-client';
 import { type MetricSources, OperatorMetrics } from '../../src/operator/metrics.ts';
 import type { Injector } from '../../src/operator/webhook/injection.ts';
 import { Webhook } from '../../src/operator/webhook/server.ts';
@@ -9,7 +8,12 @@ import { groupMetrics } from '../../src/sidecar/group-metrics.ts';
 import { LABELLED_LOCKS } from '../../src/sidecar/lock-labels.ts';
 import { sidecarMetrics } from '../../src/sidecar/metrics.ts';
 import { witnessMetrics } from '../../src/sidecar/witness-metrics.ts';
-import { OTHER_LOCKS, apiRequestMetric, createRegistry } from '../../src/telemetry/metrics.ts';
+import {
+  BatchingRegistry,
+  OTHER_LOCKS,
+  apiRequestMetric,
+  createRegistry,
+} from '../../src/telemetry/metrics.ts';
 import { code, table, text } from './markdown.ts';
 
 function noEngine(): never {
@@ -17,7 +21,10 @@ function noEngine(): never {
 }
 
 /** Lists the metrics that `register` adds. None is collected, so their sources may be empty. */
-function metricTable(register: (registry: Registry) => unknown, registry = new Registry()): string {
+function metricTable(
+  register: (registry: BatchingRegistry) => unknown,
+  registry = new BatchingRegistry(),
+): string {
   register(registry);
   const rows = registry.getMetricsAsArray().map((metric) => {
     const { labelNames = [] } = metric as { labelNames?: string[] };

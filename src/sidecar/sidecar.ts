@@ -1,10 +1,10 @@
 import type { Server } from 'node:http';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Registry } from 'prom-client';
 import { Engine, type EngineOptions } from '../engine/engine.ts';
 import { peerRoute } from '../peers/route.ts';
 import { limitConnections } from '../telemetry/connections.ts';
 import type { Logger } from '../telemetry/logger.ts';
+import type { BatchingRegistry } from '../telemetry/metrics.ts';
 import { createTelemetryServer } from '../telemetry/server.ts';
 import { type ApiOptions, createApiServer } from './api.ts';
 import { watchAppHealth } from './app-health.ts';
@@ -19,7 +19,7 @@ export interface SidecarOptions extends Pick<ApiOptions, 'moreRoutes'> {
   readonly elections: readonly string[];
   readonly appHealthUrl: URL | undefined;
   readonly maxRenewalsPerSecond: number;
-  readonly registry: Registry;
+  readonly registry: BatchingRegistry;
   readonly log: Logger;
 }
 
@@ -40,9 +40,11 @@ export class Sidecar {
     const engine: Engine = new Engine({
       ...options.engine,
       onEvent: (event) => {
-        count(event);
-        countPeers(event);
-        countShards(event);
+        registry.later(() => {
+          count(event);
+          countPeers(event);
+          countShards(event);
+        });
         logSilence(event);
         logEvent(log, event, engine.elections.candidacies.has(event.lock));
       },

@@ -16,9 +16,30 @@ export function namingIn(registry: Registry): (name: string, help: string) => Na
   return (name, help) => ({ name: METRIC_PREFIX + name, help, registers: [registry] });
 }
 
+/** This many updates take well under a millisecond. */
+const BATCH = 128;
+
+/** Puts updates off until a scrape, or until there are many, so that no answer waits for one. */
+export class BatchingRegistry extends Registry {
+  readonly #pending: (() => void)[] = [];
+
+  later(update: () => void): void {
+    if (this.#pending.push(update) >= BATCH) this.#flush();
+  }
+
+  override metrics(): Promise<string> {
+    this.#flush();
+    return super.metrics();
+  }
+
+  #flush(): void {
+    for (const update of this.#pending.splice(0)) update();
+  }
+}
+
 /** A registry that also reports on the process itself. */
-export function createRegistry(): Registry {
-  const registry = new Registry();
+export function createRegistry(): BatchingRegistry {
+  const registry = new BatchingRegistry();
   const gauge = (name: string, help: string, read: () => number): void => {
     registry.registerMetric(
       new Gauge({
@@ -52,7 +73,7 @@ export function createRegistry(): Registry {
 
 export type ApiObserver = (verb: string, code: string, seconds: number) => void;
 
-export function apiRequestMetric(registry: Registry): ApiObserver {
+export function apiRequestMetric(registry: BatchingRegistry): ApiObserver {
   const histogram = new Histogram({
     name: `${METRIC_PREFIX}api_request_duration_seconds`,
     help: 'Calls to the Kubernetes API server',
@@ -60,5 +81,5 @@ export function apiRequestMetric(registry: Registry): ApiObserver {
     buckets: [0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5],
     registers: [registry],
   });
-  return (verb, code, seconds) => histogram.observe({ verb, code }, seconds);
+  return (verb, code, seconds) => registry.later(() => histogram.observe({ verb, code }, seconds));
 }

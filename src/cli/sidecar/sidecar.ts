@@ -1,4 +1,3 @@
-import type { Registry } from 'prom-client';
 import type { EngineOptions } from '../../engine/engine.ts';
 import { PeerChannel } from '../../peers/channel.ts';
 import { isGlobalName } from '../../protocol/names.ts';
@@ -8,7 +7,11 @@ import { LeaseStore } from '../../stores/lease/store.ts';
 import { openStores } from '../../stores/outside.ts';
 import type { ServerStore } from '../../stores/server-store.ts';
 import { type Logger, createLogger } from '../../telemetry/logger.ts';
-import { apiRequestMetric, createRegistry } from '../../telemetry/metrics.ts';
+import {
+  type BatchingRegistry,
+  apiRequestMetric,
+  createRegistry,
+} from '../../telemetry/metrics.ts';
 import { connect } from '../cluster.ts';
 import type { SidecarFlags } from './flags.ts';
 import { openChannel } from './peers.ts';
@@ -24,7 +27,11 @@ type Storage = Pick<
 > &
   Pick<SidecarOptions, 'moreRoutes'>;
 
-async function inCluster(flags: SidecarFlags, registry: Registry, log: Logger): Promise<Storage> {
+async function inCluster(
+  flags: SidecarFlags,
+  registry: BatchingRegistry,
+  log: Logger,
+): Promise<Storage> {
   if (flags.locks?.length) {
     throw new UsageError('--locks needs --standalone. In a cluster, apply the files with kubectl.');
   }
