@@ -15,6 +15,7 @@ import {
   type LockRecord,
   type LockState,
   NOTHING_CARRIED,
+  formatOf,
 } from './record.ts';
 import {
   type Check,
@@ -232,15 +233,26 @@ export type Decoded =
   | { readonly kind: 'record'; readonly record: LockRecord }
   | { readonly kind: 'unreadable'; readonly detail: string };
 
+/** A state and the text that it was encoded as. Its writer needn't parse that again. */
+export interface EncodedState {
+  readonly text: string | undefined;
+  readonly state: LockState;
+}
+
 /** `fallback` is the policy of a document that carries none. */
-export function decode(stored: StoredDocument, fallback: Policy = DEFAULT_POLICY): Decoded {
+export function decode(
+  stored: StoredDocument,
+  fallback: Policy = DEFAULT_POLICY,
+  known?: EncodedState,
+): Decoded {
   const { annotations, spec } = stored.document;
   const read = <T>(name: string, parse: (text: string) => T, absent: T): T => {
     const text = annotations[name];
     return text === undefined ? absent : parse(text);
   };
   try {
-    const state = read(ANNOTATION.state, parseState, EMPTY_STATE);
+    const isKnown = known !== undefined && known.text === annotations[ANNOTATION.state];
+    const state = isKnown ? known.state : read(ANNOTATION.state, parseState, EMPTY_STATE);
     const record: LockRecord = {
       state,
       policy: read(ANNOTATION.policy, parsePolicy, fallback),
@@ -272,7 +284,7 @@ export function encode(record: LockRecord, base: LockDocument, key?: string): Lo
     if (text) annotations[name] = text;
     else if (name in annotations) delete annotations[name];
   };
-  const format = record.policy.clusters ? CLUSTERS_FORMAT_VERSION : record.state.format;
+  const format = formatOf(record);
   put(
     ANNOTATION.state,
     JSON.stringify({ ...record.state, format, holders: record.state.holders.map(toStored) }),

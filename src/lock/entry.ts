@@ -186,8 +186,9 @@ export function toHolder(stored: StoredHolder): Holder {
   return Object.assign(stored, { kind: kindOf(stored) }) as Holder;
 }
 
-export function toStored({ kind: _kind, ...stored }: Holder): StoredHolder {
-  return stored;
+/** JSON leaves out a field that is undefined. */
+export function toStored(holder: Holder): StoredHolder & { readonly kind: undefined } {
+  return { ...holder, kind: undefined };
 }
 
 export function isLive(holder: Holder): holder is LiveHolder {

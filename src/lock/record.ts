@@ -120,6 +120,11 @@ export interface LockRecord {
 
 export const NOTHING_CARRIED: LockRecord['carried'] = new Map();
 
+/** The format in which the record is written. */
+export function formatOf({ policy, state }: LockRecord): number {
+  return policy.clusters ? CLUSTERS_FORMAT_VERSION : state.format;
+}
+
 export function isHeld(record: LockRecord): boolean {
   return record.foreign !== undefined || record.state.holders.length > 0;
 }

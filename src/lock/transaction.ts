@@ -26,7 +26,7 @@ import {
 } from './history.ts';
 import { mirror } from './mirror.ts';
 import { type Queue, fits, nextWaiter } from './order.ts';
-import { type ForeignHolder, type LockRecord, RECORD_LIMITS } from './record.ts';
+import { type ForeignHolder, type LockRecord, RECORD_LIMITS, formatOf } from './record.ts';
 import {
   type MemberChange,
   type ShardList,
@@ -304,6 +304,7 @@ export class Transaction implements Queue {
       ...base,
       state: {
         ...base.state,
+        format: formatOf(base),
         lastToken: grants > 0 || this.#grantsShards ? this.#token() : base.state.lastToken,
         lastTicket: this.#lastTicket,
         lastIdentity: this.lastIdentity,

@@ -1,4 +1,4 @@
-import { type Decoded, decode } from '../../lock/codec.ts';
+import { type Decoded, type EncodedState, decode } from '../../lock/codec.ts';
 import { UNCHECKED_LEASES } from '../liveness/attached.ts';
 import { type EarlyRight, ExpiryTracker } from '../liveness/expiry.ts';
 import type { HeartbeatOf } from '../liveness/heartbeat-tracker.ts';
@@ -36,6 +36,7 @@ interface InFlight extends Call {
   /** The newest copy when it was sent, and whether that was known to be outdated. */
   readonly base: Copy | undefined;
   readonly wasOutdated: boolean;
+  readonly written: EncodedState | undefined;
 }
 
 /** What one participant knows of one record: its newest copy, and how far that can be trusted. */
@@ -111,9 +112,16 @@ export class RecordCache {
   }
 
   /** Notes that a call is being sent, and returns its timeout. */
-  start(kind: 'read' | 'write', timing: CallTiming, now: number): number {
+  start(kind: 'read' | 'write', timing: CallTiming, now: number, written?: EncodedState): number {
     const wasOutdated = this.outdatedAt !== undefined;
-    const call = { number: ++this.calls, sentAt: now, timing, base: this.copy, wasOutdated };
+    const call = {
+      number: ++this.calls,
+      sentAt: now,
+      timing,
+      base: this.copy,
+      wasOutdated,
+      written,
+    };
     this[kind === 'read' ? 'reading' : 'writing'] = call;
     return (kind === 'read' ? this.reads : this.writes).timeoutMs(timing);
   }
@@ -168,7 +176,7 @@ export class RecordCache {
       this.#awaited = undefined;
       this.#lagMs = WATCH_LAG_MS.first;
     }
-    this.#accept(copy, time);
+    this.#accept(copy, time, this.writing?.written);
   }
 
   #fail(retries: Retries, failure: Failure, { number, timing }: InFlight, now: number): void {
@@ -178,18 +186,18 @@ export class RecordCache {
     retries.fail(failure, number, now, timing, this.#self.random.fraction());
   }
 
-  #confirm({ number, sentAt }: Call, copy: Copy, time: Time): void {
+  #confirm({ number, sentAt, written }: InFlight, copy: Copy, time: Time): void {
     this.reads.reset();
     if (this.watching && copy.kind === 'present' && copy.version > this.#watchedVersion) {
       this.#awaited ??= { version: copy.version, since: time.now };
     }
     // The copy goes in first: `confirmed` must never vouch for an older one.
-    this.#accept(copy, time);
+    this.#accept(copy, time, written);
     if (number > this.confirmed.number) this.confirmed = { number, sentAt };
     this.heardAt = Math.max(this.heardAt, sentAt);
   }
 
-  #accept(copy: Copy, { now, storeTime }: Time): void {
+  #accept(copy: Copy, { now, storeTime }: Time, written: EncodedState | undefined): void {
     const before = this.copy;
     if (before && !supersedes(copy, before)) return;
     if (before?.kind === 'present' && (copy.kind === 'absent' || copy.uid !== before.uid)) {
@@ -201,7 +209,7 @@ export class RecordCache {
     const { document, deleting, firstVersion } = storedIn(copy);
     this.#firstVersion ??= firstVersion;
     const stored = { document, deleting, firstVersion: this.#firstVersion };
-    this.decoded = decode(stored, this.#self.defaultPolicy);
+    this.decoded = decode(stored, this.#self.defaultPolicy, written);
     if (this.decoded.kind === 'record') {
       this.lastReadable = this.decoded.record;
       this.expiry.observe(this.decoded.record, now, () => storeTime);

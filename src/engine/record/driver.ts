@@ -6,7 +6,7 @@ import type { Context } from '../context.ts';
 import { LazySet } from '../lazy.ts';
 import type { Heartbeat } from '../liveness/attached.ts';
 import type { PeerMessage, Signed } from '../peers.ts';
-import type { Address, Store, Watch, WriteOutcome } from '../store.ts';
+import type { Address, Copy, Store, Watch, WriteOutcome } from '../store.ts';
 import type { RecordCache } from './cache.ts';
 import type { Claim, ClaimSpec, ClaimUser } from './claim.ts';
 import type { RecordEvent } from './events.ts';
@@ -21,6 +21,8 @@ export const ANSWER_TIMEOUT_MS = 5000;
 
 /** A step that can wait comes after this long, and so takes many changes together. */
 const SOON_MS = 1;
+
+const NO_NOTICES: readonly Notice<Claim>[] = [];
 
 /** Is called with each record in turn, and after every step with the newest one. */
 export type RecordObserver = (record: LockRecord | undefined) => void;
@@ -42,7 +44,7 @@ export class RecordDriver {
   readonly #alarm: Alarm;
   readonly #observers = new LazySet<RecordObserver>();
   readonly #events: RecordEvent[] = [];
-  #untold: readonly Notice<Claim>[] = [];
+  #untold: readonly Notice<Claim>[] = NO_NOTICES;
   #watch: Watch | undefined;
   #needsStep = false;
   #scheduled = false;
@@ -249,16 +251,23 @@ export class RecordDriver {
     if (read) void store.read(address, read).then((result) => this.#post({ type: 'read', result }));
     if (watch || closed) {
       this.#watch?.close();
-      this.#watch = closed
-        ? undefined
-        : store.watch(address, (copy) => this.#post({ type: 'watched', copy }));
+      this.#watch = closed ? undefined : store.watch(address, (copy) => this.#watched(copy));
     }
-    this.#alarm.set(wakeAt);
+    // With a call in flight there is often no time to wake at, and the old timer will serve again.
+    if (wakeAt < Infinity || closed || !this.cache.writing) this.#alarm.set(wakeAt);
     if (!this.closed) {
       this.closed = closed;
       this.#onStep(this);
     }
     return messages.map((message) => this.#send(message));
+  }
+
+  /** The watch's report of a copy that a reply has already brought can wait for the next step. */
+  #watched(copy: Copy): void {
+    const known = this.cache.copy;
+    const isKnown = known?.kind === copy.kind && known.version === copy.version;
+    if (isKnown && this.#events.length === 0) this.#events.push({ type: 'watched', copy: known });
+    else this.#post({ type: 'watched', copy });
   }
 
   #write(write: Write): Promise<WriteOutcome> {
@@ -285,7 +294,7 @@ export class RecordDriver {
 
   #tell(): void {
     const notices = this.#untold;
-    this.#untold = [];
+    this.#untold = NO_NOTICES;
     const changed = new Set<Claim>();
     const records: (LockRecord | undefined)[] = [];
     for (const notice of notices) {

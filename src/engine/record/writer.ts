@@ -1,11 +1,11 @@
 import { encode } from '../../lock/codec.ts';
-import { EMPTY_DOCUMENT } from '../../lock/document.ts';
+import { EMPTY_DOCUMENT, type LockDocument } from '../../lock/document.ts';
 import { withFirstToken } from '../../lock/first-token.ts';
 import { newKeyUnder } from '../../lock/keys.ts';
 import type { HolderTimes } from '../liveness/expiry.ts';
 import { type LockRecord, isHeld } from '../../lock/record.ts';
 import type { LockError } from '../../protocol/errors.ts';
-import { CARRIED_PREFIX } from '../../protocol/names.ts';
+import { ANNOTATION, CARRIED_PREFIX } from '../../protocol/names.ts';
 import { least, soonest } from '../alarm.ts';
 import { type Self, type Time, writeContextAt } from '../context.ts';
 import { AttachedLease, type Heartbeat } from '../liveness/attached.ts';
@@ -46,6 +46,8 @@ type InFlight =
     }
   | { readonly kind: 'annotate'; readonly plan: Plan; readonly base: Present };
 
+const EMPTY_CREATE: InFlight = { kind: 'create' };
+
 const RENEWAL_RESULT = { present: 'ok', conflict: 'conflict', failed: 'error' } as const;
 
 /** Decides whether one record is written now, and keeps at most one write in flight. */
@@ -55,7 +57,7 @@ export class Writer {
   hurried = false;
   readonly #parts: Parts;
   readonly #carrier = new Carrier();
-  #inFlight: InFlight = { kind: 'create' };
+  #inFlight: InFlight = EMPTY_CREATE;
   /** The number of the last call when a write failed in a way that may still land. */
   #doubtfulCall = -1;
 
@@ -91,14 +93,14 @@ export class Writer {
     const { now } = time;
     if (!cache.writable || now < cache.writes.retryAt) return undefined;
     const plan = this.#firstPlan(time);
-    if (!plan) return { kind: 'create', timeoutMs: this.#start({ kind: 'create' }, now) };
+    if (!plan) return { kind: 'create', timeoutMs: this.#start(EMPTY_CREATE, now) };
     const next = plan.transaction.finish();
     const document = encode(next, EMPTY_DOCUMENT, cache.address.key);
     for (const claim of plan.beats) claims.sending(claim, now, cache.copy?.version ?? 0n);
     return {
       kind: 'create',
       document,
-      timeoutMs: this.#start({ kind: 'create', plan, next }, now),
+      timeoutMs: this.#start({ kind: 'create', plan, next }, now, document),
     };
   }
 
@@ -150,7 +152,7 @@ export class Writer {
     const { outbox, cache, claims, link } = this.#parts;
     const { now } = time;
     const write = this.#inFlight;
-    this.#inFlight = { kind: 'create' };
+    this.#inFlight = EMPTY_CREATE;
     const { number, sentAt } = cache.writeEnded(outcome, write.kind === 'annotate', time);
     const isRefused = outcome.kind === 'failed' && outcome.code !== 'unavailable';
     if (write.kind === 'annotate') {
@@ -251,7 +253,7 @@ export class Writer {
     const document = encode(next, base.document, cache.address.key);
     for (const claim of plan.beats) claims.sending(claim, now, base.version);
     this.#attaching(plan, now);
-    const timeoutMs = this.#start({ kind: 'replace', plan, next, base }, now);
+    const timeoutMs = this.#start({ kind: 'replace', plan, next, base }, now, document);
     return { kind: 'replace', base, document, timeoutMs };
   }
 
@@ -263,9 +265,11 @@ export class Writer {
     return { kind: 'annotate', base, annotation, timeoutMs };
   }
 
-  #start(write: InFlight, now: number): number {
+  #start(write: InFlight, now: number, document?: LockDocument): number {
+    const text = document?.annotations[ANNOTATION.state];
+    const written = 'next' in write ? { text, state: write.next.state } : undefined;
     this.#inFlight = write;
-    return this.#parts.cache.start('write', this.#parts.claims.timing, now);
+    return this.#parts.cache.start('write', this.#parts.claims.timing, now, written);
   }
 
   /** Answers those for whom the success of the write `call`, which left `next`, is the answer. */

@@ -307,7 +307,7 @@ export class Request implements HoldListener {
   }
 
   #each(visit: (attachment: Attachment) => void): void {
-    for (const attachment of Array.from(this.#attachments))
+    for (const attachment of [...this.#attachments.values()])
       if (this.#attachments.has(attachment)) visit(attachment);
   }
 
