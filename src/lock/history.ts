@@ -46,6 +46,8 @@ export interface Account {
 
 const KEY_FIELD = 10;
 
+const PLAIN_RELEASE = /^\d* \d+ \d* released \S+$/;
+
 /** Shortens a name to what the history keeps of it. */
 export function shortened(name: string, length: number = HISTORY_LIMITS.nameLength): string {
   return (name.length > length ? `${name.slice(0, length - 3)}...` : name).toWellFormed();
@@ -137,7 +139,9 @@ function withKey(line: string, key: string | undefined): string {
 
 /** The holds in a part of one key's history that didn't end cleanly, as its lock keeps them. */
 export function uncleanEnds(history: string, key: string | undefined): string[] {
-  const isUnclean = (line: string): boolean => parseHistory(line).some((hold) => !isClean(hold));
+  // Nearly every line is of a plain release, and needn't be parsed.
+  const isUnclean = (line: string): boolean =>
+    !PLAIN_RELEASE.test(line) && parseHistory(line).some((hold) => !isClean(hold));
   return history.split(';').flatMap((line) => (isUnclean(line) ? withKey(line, key) : []));
 }
 

@@ -109,7 +109,8 @@ export class RecordDriver {
   get rivalAttachments(): Attachment[] {
     const { takesPart, cache, self } = this.#state;
     const holders = takesPart && !this.closed ? cache.lastReadable?.state.holders : undefined;
-    return (holders ?? []).flatMap(({ attached, incarnation }) =>
+    if (!holders?.some(({ attached }) => attached)) return [];
+    return holders.flatMap(({ attached, incarnation }) =>
       attached && incarnation !== self.incarnation ? attached : [],
     );
   }

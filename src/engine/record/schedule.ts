@@ -1,5 +1,6 @@
 // When a record is next read, watched or given up. A moment that has passed means at once.
 import { waitersInOrder } from '../../lock/describe.ts';
+import { isIdle } from '../../lock/record.ts';
 import { least } from '../alarm.ts';
 import type { HolderTimes } from '../liveness/expiry.ts';
 import type { RecordState } from './state.ts';
@@ -9,6 +10,9 @@ const KEY_WATCH_DELAY_MS = 250;
 
 /** A driver stays this long after its last use, and a lease duration more if it has a watch. */
 const LINGER_MS = 1500;
+
+/** Most new keys are never used again. Thousands of their drivers would only load the collector. */
+const NEW_KEY_LINGER_MS = 10;
 
 /** An idle connection closes after 50 s. The first waiter reads this often to keep its own open. */
 const KEEP_WARM_MS = 45_000;
@@ -89,6 +93,12 @@ export function watchAt(state: RecordState, others: readonly HolderTimes[]): num
   return heldAt + KEY_WATCH_DELAY_MS;
 }
 
+/** Whether all that has happened is that one write made the key, and a second released it. */
+function wasTakenOnce({ cache, record }: RecordState): boolean {
+  if (cache.address.key === undefined || cache.watching || cache.calls !== 2) return false;
+  return record?.state.transitions === 1 && isIdle(record);
+}
+
 /** The driver outlasts a holder that it has seen, so that a mere try clears a dead one. */
 export function closeAt(state: RecordState, others: readonly HolderTimes[]): number {
   const { cache, claims, reads, releases, writer } = state;
@@ -103,6 +113,7 @@ export function closeAt(state: RecordState, others: readonly HolderTimes[]): num
     return Infinity;
   const refused = cache.failure !== undefined && cache.failure.code !== 'unavailable';
   if (!refused && (state.engaged || writer.unsure)) return Infinity;
+  if (wasTakenOnce(state)) return Math.max(state.usedAt + NEW_KEY_LINGER_MS, keptUntil);
   const durations = others.map((holder) => (holder.shortLived ? holder.durationMs : 0));
   const lingerMs = LINGER_MS + (cache.watching ? Math.max(state.durationMs, ...durations) : 0);
   return Math.max(state.usedAt + lingerMs, cache.quietUntil, keptUntil);
