@@ -7,12 +7,17 @@ const BUSY_GAP_MS = 100;
 /** A busy sidecar gains nothing from a larger young generation. */
 const YOUNG_BYTES = 16 * 2 ** 20;
 
-/**
- * By how much the heap may grow before it is collected. Once it has `TIGHT_SHARE` of the memory
- * limit, room for garbage would be room that holds can't have.
- */
-const GROWTH_PERCENT = { usual: 30, tight: 8 } as const;
+/** Once the heap has this share of the memory limit, room for garbage is room that holds can't have. */
 const TIGHT_SHARE = 0.3;
+
+/**
+ * How the old generation is collected. While V8 marks it step by step, it collects no young objects,
+ * and a busy process piles up 30 to 50 MiB of them. A tight one pauses for the marking instead.
+ */
+const COLLECTION = {
+  usual: '--heap-growing-percent=30 --incremental-marking',
+  tight: '--heap-growing-percent=10 --no-incremental-marking',
+} as const;
 
 /**
  * Limits the growth of V8's heap. Under load the young generation would grow by about 100 MiB, and
@@ -20,7 +25,7 @@ const TIGHT_SHARE = 0.3;
  */
 export function keepHeapSmall(): void {
   setFlagsFromString('--semi-space-growth-factor=1');
-  setFlagsFromString(`--heap-growing-percent=${GROWTH_PERCENT.usual}`);
+  setFlagsFromString(COLLECTION.usual);
 }
 
 /**
@@ -38,6 +43,7 @@ export function startSmall(): void {
  */
 export function growWhenBusy(limitBytes = Infinity): void {
   let collectedAt = -Infinity;
+  let inForce = '';
   new PerformanceObserver(() => {
     const isBusy = performance.now() - collectedAt < BUSY_GAP_MS;
     collectedAt = performance.now();
@@ -45,8 +51,12 @@ export function growWhenBusy(limitBytes = Infinity): void {
     const isTight = getHeapStatistics().used_heap_size > TIGHT_SHARE * limitBytes;
     const mayDouble =
       isBusy && !isTight && young !== undefined && 2 * young.space_size <= YOUNG_BYTES;
-    setFlagsFromString(`--semi-space-growth-factor=${mayDouble ? 2 : 1}`);
-    setFlagsFromString(`--heap-growing-percent=${GROWTH_PERCENT[isTight ? 'tight' : 'usual']}`);
-    if (isBusy) setFlagsFromString('--turbofan');
+    const flags = [
+      `--semi-space-growth-factor=${mayDouble ? 2 : 1}`,
+      COLLECTION[isTight ? 'tight' : 'usual'],
+      isBusy ? '--turbofan' : '',
+    ].join(' ');
+    if (flags !== inForce) setFlagsFromString(flags);
+    inForce = flags;
   }).observe({ type: 'gc' });
 }
