@@ -1,5 +1,5 @@
 /** etcd allows 128 operations and 1.5 MiB in a transaction by default. A character may take 3 bytes. */
-const MOST = { items: 32, characters: 256 * 1024, inFlight: 2 } as const;
+const MOST = { items: 48, characters: 256 * 1024 } as const;
 
 export interface Item<T> {
   readonly request: T;
@@ -10,11 +10,11 @@ export interface Item<T> {
 
 type Waiting<T, R> = Item<T> & Pick<PromiseWithResolvers<R>, 'resolve' | 'reject'>;
 
-/** Sends calls that wait at the same time as one, so that they share a round of consensus. */
+/** Sends one batch at a time, of all the calls that wait, so that they share a round of consensus. */
 export class Batcher<T, R> {
   readonly #send: (requests: T[]) => Promise<R[]>;
   #waiting: Waiting<T, R>[] = [];
-  #inFlight = 0;
+  #sending = false;
 
   /** `send` answers each request, in order. */
   constructor(send: (requests: T[]) => Promise<R[]>) {
@@ -28,17 +28,16 @@ export class Batcher<T, R> {
   }
 
   #flush(): void {
-    while (this.#inFlight < MOST.inFlight && this.#waiting.length > 0) {
-      const batch = this.#take();
-      this.#inFlight += 1;
-      void this.#send(batch.map(({ request }) => request))
-        .then((replies) => batch.forEach(({ resolve }, index) => resolve(replies[index] as R)))
-        .catch((error: unknown) => batch.forEach(({ reject }) => reject(error)))
-        .then(() => {
-          this.#inFlight -= 1;
-          if (this.#waiting.length > 0) setImmediate(() => this.#flush());
-        });
-    }
+    if (this.#sending || this.#waiting.length === 0) return;
+    const batch = this.#take();
+    this.#sending = true;
+    void this.#send(batch.map(({ request }) => request))
+      .then((replies) => batch.forEach(({ resolve }, index) => resolve(replies[index] as R)))
+      .catch((error: unknown) => batch.forEach(({ reject }) => reject(error)))
+      .then(() => {
+        this.#sending = false;
+        if (this.#waiting.length > 0) setImmediate(() => this.#flush());
+      });
   }
 
   #take(): Waiting<T, R>[] {
