@@ -60,6 +60,13 @@ export const NEW_KEY_MUTATIONS: readonly Mutation[] = [
     caughtBy: ['a durable hold of a new key has its token stored'],
   },
   {
+    name: 'a busy key that is let go of while a holder may be dead',
+    file: 'engine/record/schedule.ts',
+    from: 'others.every(({ beatSeenAt }) => beatSeenAt > usedAt)',
+    to: 'true',
+    caughtBy: ['a try removes a dead holder of a key, however much else changes its record'],
+  },
+  {
     name: 'a key that is attached by the write that makes it',
     file: 'engine/record/writer.ts',
     from: ' && plan.attaches.length === 0;',

@@ -11,8 +11,11 @@ const KEY_WATCH_DELAY_MS = 250;
 /** A driver stays this long after its last use, and a lease duration more if it has a watch. */
 const LINGER_MS = 1500;
 
-/** Most new keys are never used again. Thousands of their drivers would only load the collector. */
-const NEW_KEY_LINGER_MS = 10;
+/** A key's driver stays only this long if staying would probably cost more than it saves. */
+const SHORT_LINGER_MS = 10;
+
+/** To hear of this many changes of a key costs more than to read and watch it anew. */
+const UNUSED_COPIES = 64;
 
 /** An idle connection closes after 50 s. The first waiter reads this often to keep its own open. */
 const KEEP_WARM_MS = 45_000;
@@ -93,10 +96,17 @@ export function watchAt(state: RecordState, others: readonly HolderTimes[]): num
   return heldAt + KEY_WATCH_DELAY_MS;
 }
 
-/** Whether all that has happened is that one write made the key, and a second released it. */
+/** Whether one write made the key and a second released it. Most such keys are never used again. */
 function wasTakenOnce({ cache, record }: RecordState): boolean {
   if (cache.address.key === undefined || cache.watching || cache.calls !== 2) return false;
   return record?.state.transitions === 1 && isIdle(record);
+}
+
+/** Whether others keep a key busy, and each holder that its last use found has shown life since. */
+function isBusyElsewhere(state: RecordState, others: readonly HolderTimes[]): boolean {
+  const { cache, unusedCopies, usedAt } = state;
+  if (cache.address.key === undefined || unusedCopies < UNUSED_COPIES) return false;
+  return others.every(({ beatSeenAt }) => beatSeenAt > usedAt);
 }
 
 /** The driver outlasts a holder that it has seen, so that a mere try clears a dead one. */
@@ -113,7 +123,8 @@ export function closeAt(state: RecordState, others: readonly HolderTimes[]): num
     return Infinity;
   const refused = cache.failure !== undefined && cache.failure.code !== 'unavailable';
   if (!refused && (state.engaged || writer.unsure)) return Infinity;
-  if (wasTakenOnce(state)) return Math.max(state.usedAt + NEW_KEY_LINGER_MS, keptUntil);
+  if (wasTakenOnce(state) || isBusyElsewhere(state, others))
+    return Math.max(state.usedAt + SHORT_LINGER_MS, cache.quietUntil, keptUntil);
   const durations = others.map((holder) => (holder.shortLived ? holder.durationMs : 0));
   const lingerMs = LINGER_MS + (cache.watching ? Math.max(state.durationMs, ...durations) : 0);
   return Math.max(state.usedAt + lingerMs, cache.quietUntil, keptUntil);

@@ -39,6 +39,8 @@ export class RecordState {
   follows = false;
   observers = 0;
   usedAt: number;
+  /** How many copies have arrived since its last use. */
+  unusedCopies = 0;
   readAt = -Infinity;
   /** Once the record is given up for good, this makes the error for those who still ask. */
   closedBy: (() => LockError) | undefined;

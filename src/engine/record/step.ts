@@ -53,7 +53,9 @@ function decide(state: RecordState, time: Time): Calls {
   if (!state.link?.isNeeded(cache, claims.active)) state.link = undefined;
   if (outbox.notices.some(({ kind }) => kind === 'claim')) state.usedAt = now;
 
-  state.takesPart ||= state.engaged || witness.isNamedIn(record);
+  const { engaged } = state;
+  if (engaged || state.usedAt === now) state.unusedCopies = 0;
+  state.takesPart ||= engaged || witness.isNamedIn(record);
   witness.stopPromising(others, now);
   state.turn = needsTurn(state, now) ? (state.turn ?? 'wanted') : undefined;
   const mayWrite = state.takesPart && state.turn !== 'wanted';
@@ -91,6 +93,7 @@ export function step(state: RecordState, events: readonly RecordEvent[], time: T
     const { copy } = cache;
     const { unsure } = writer;
     reply = note(state, event, time) ?? reply;
+    if (cache.copy !== copy) state.unusedCopies += 1;
     if (cache.copy !== copy && state.observers > 0)
       outbox.notices.push({ kind: 'record', record: state.record });
     // A write may land even after the read that looked for it, so the driver lingers from that read.

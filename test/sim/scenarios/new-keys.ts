@@ -1,4 +1,4 @@
-// Keys that are granted by the write that makes their record.
+// Keys that are granted by the write that makes their record, and how long a key is kept in mind.
 import assert from 'node:assert/strict';
 import type { Present } from '../../../src/engine/store.ts';
 import { ANNOTATION } from '../../../src/protocol/names.ts';
@@ -24,6 +24,19 @@ class NewKey extends Stage {
     return this.settled(sidecar.hold('a', { key: KEY.key }));
   }
 
+  async cycle(sidecar: Sidecar, times = 1) {
+    for (let round = 0; round < times; round++) {
+      const ear = sidecar.hold('a', { key: KEY.key });
+      await this.pass(D, () => ear.grant);
+      await this.outcome(sidecar.engine.release(ear.grant.id));
+    }
+  }
+
+  async tryOnce(sidecar: Sidecar) {
+    const ear = await this.settled(sidecar.hold('a', { key: KEY.key, waitSeconds: 0 }));
+    assert.deepEqual(ear.story, ['busy']);
+  }
+
   async shownToken() {
     const state = await this.outcome(this.sidecar('reader').engine.state(KEY));
     return (state as LockInfo).holders[0]!.token;
@@ -42,6 +55,36 @@ export const NEW_KEY_SCENARIOS: Record<string, () => Promise<void>> = {
     assert.equal(await stage.shownToken(), grant.token);
     await stage.take(stage.q);
     assert.equal(await stage.shownToken(), grant.token);
+  },
+
+  async 'a key that is taken again and again costs two calls each time'() {
+    const stage = new NewKey();
+    for (const expected of [3, 4, 2, 2]) {
+      const { calls } = stage.p.link;
+      await stage.settled(await stage.cycle(stage.p));
+      // The first two times, the lock or the key is read too.
+      assert.ok(stage.p.link.calls - calls <= expected);
+    }
+  },
+
+  async 'a sidecar stops watching a key that only others keep busy'() {
+    const stage = new NewKey();
+    const { connection } = await stage.take(stage.p);
+    await stage.tryOnce(stage.q);
+    assert.equal(stage.q.link.streams.size, 2, 'the key and its lock');
+    connection.close();
+    await stage.cycle(stage.p, 40);
+    assert.equal(stage.q.link.streams.size, 1);
+  },
+
+  async 'a try removes a dead holder of a key, however much else changes its record'() {
+    const stage = new NewKey();
+    await stage.take(stage.p);
+    stage.p.crash();
+    await stage.tryOnce(stage.q);
+    for (let edit = 0; edit < 100; edit++) stage.server.annotate(KEY, { edit: String(edit) });
+    await stage.pass(1.1 * D);
+    assert.deepEqual(stage.record(KEY).holders, []);
   },
 
   async 'the tokens of a key rise however often its record is made again'() {
