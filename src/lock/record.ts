@@ -129,14 +129,16 @@ export function isHeld(record: LockRecord): boolean {
   return record.foreign !== undefined || record.state.holders.length > 0;
 }
 
+export function isHeldOrAwaited(record: LockRecord): boolean {
+  return isHeld(record) || record.state.waiters.length > 0;
+}
+
 /**
  * Whether the record has no holder, waiter or data. It can then be deleted, provided that its
  * version has reached its last token.
  */
 export function isIdle(record: LockRecord): boolean {
-  return (
-    !isHeld(record) && record.state.waiters.length === 0 && Object.keys(record.data).length === 0
-  );
+  return !isHeldOrAwaited(record) && Object.keys(record.data).length === 0;
 }
 
 export function mayGrant(record: LockRecord): boolean {

@@ -3,7 +3,7 @@ import type { StoredKey } from '../engine/directory.ts';
 import { decode } from '../lock/codec.ts';
 import type { LockDocument, StoredDocument } from '../lock/document.ts';
 import { claimedKeyText } from '../lock/key-text.ts';
-import { isHeld } from '../lock/record.ts';
+import { isHeldOrAwaited } from '../lock/record.ts';
 
 export function hashOfKey(key: string): string {
   return hash('sha256', key);
@@ -23,7 +23,6 @@ export function verifiedKeyText(keyHash: string, document: LockDocument): string
 export function keyInUse(keyHash: string, stored: StoredDocument): StoredKey | undefined {
   const { document, deleting, firstVersion } = stored;
   const decoded = decode(stored);
-  const record = decoded.kind === 'record' ? decoded.record : undefined;
-  if (record && !isHeld(record) && record.state.waiters.length === 0) return undefined;
+  if (decoded.kind === 'record' && !isHeldOrAwaited(decoded.record)) return undefined;
   return { keyHash, key: verifiedKeyText(keyHash, document), document, deleting, firstVersion };
 }

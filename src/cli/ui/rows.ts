@@ -5,7 +5,7 @@ import type { StoredKey } from '../../engine/directory.ts';
 import { type Decoded, decode } from '../../lock/codec.ts';
 import { NO_RECORD } from '../../lock/document.ts';
 import { permitsUsed } from '../../lock/order.ts';
-import { type LockRecord, isHeld } from '../../lock/record.ts';
+import { type LockRecord, isHeldOrAwaited } from '../../lock/record.ts';
 import { ANNOTATION, LEASE_STORE } from '../../protocol/names.ts';
 import type { Policy } from '../../protocol/wire.ts';
 import { type Lease, copyOf } from '../../stores/lease/object.ts';
@@ -64,9 +64,8 @@ function useOf(kind: Kind, record: LockRecord, status: LockStatus): Row['use'] {
   return { used: group.shards - group.unowned.length, of: group.shards, unit: 'shards' };
 }
 
-export function isInUse({ decoded }: Summary): boolean {
-  if (decoded.kind === 'unreadable') return true;
-  return isHeld(decoded.record) || decoded.record.state.waiters.length > 0;
+function isInUse({ decoded }: Summary): boolean {
+  return decoded.kind === 'unreadable' || isHeldOrAwaited(decoded.record);
 }
 
 function severity({ problems }: Row): number {
