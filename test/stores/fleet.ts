@@ -9,6 +9,7 @@ import {
   startOperator,
   startSidecar,
 } from '../support/index.ts';
+import { startUi } from '../support/console.ts';
 import { modeSuite } from '../support/mode-suite.ts';
 
 const PATIENT = { timeoutMs: 90_000 };
@@ -30,6 +31,7 @@ export async function startFleet(urls: [string, string, string]) {
     c,
     sidecars: [a, b, c],
     start,
+    startUi: () => startUi(ns.kubeconfig, `--store=fast=${urls[0]}`),
     declare: async (name: string, leaseDurationSeconds = 5) => {
       await ns.declareLock(name, { keys: { store: 'fast' }, leaseDurationSeconds });
       return name;
@@ -139,6 +141,25 @@ export function fleetSuite(product: RegExp, getFleet: () => Fleet) {
     } while (query);
     expect(listed.toSorted()).toEqual(keys.toSorted());
     expect(await run(['status', lock, '--key=order/7'])).toContain(a.identity);
+  });
+
+  test("the console lists a key, shows its holder's token, and revokes it", async () => {
+    const { a, ns, declare, startUi } = getFleet();
+    const lock = await declare('shown', 60);
+    const [held, ui] = await Promise.all([hold(a, lock), startUi()]);
+    const authorization = `Bearer ${ui.address.split('=')[1]}`;
+    const headers = { authorization, 'content-type': 'application/json' };
+    const call = (path: string, request?: RequestInit) =>
+      fetch(new URL(path, ui.address), { headers, ...request });
+    const view = async (query = '') =>
+      (await call(`/api/view?namespace=${ns.name}&name=${lock}${query}`)).text();
+    await eventually(async () => expect(await view()).toContain('"key":"k"'));
+    expect(await view('&key=k')).toContain(`"token":"${held.token}"`);
+    const body = JSON.stringify({ action: 'revoke', namespace: ns.name, name: lock, key: 'k' });
+    expect((await call('/api/actions', { method: 'POST', body })).status).toBe(200);
+    expect(await held.stream.next('yield')).toMatchObject({ reason: 'revoked' });
+    held.stream.close();
+    await ui.kill();
   });
 
   test('doctor names the store', async () => {

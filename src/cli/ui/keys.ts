@@ -54,7 +54,7 @@ interface Followed {
   copy: () => Copy;
 }
 
-/** The keys in Redis or PostgreSQL of the locks that are on screen. */
+/** The keys in outside stores of the locks that are on screen. */
 export class OutsideKeys {
   readonly #followed = new Map<string, Followed>();
 
