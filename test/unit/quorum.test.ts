@@ -3,6 +3,7 @@ import { Continuity } from '../../src/stores/quorum/continuity.ts';
 import { recordText, spaceText } from '../../src/stores/quorum/layout.ts';
 import { type Change, type Entry, type Session, pathIn } from '../../src/stores/quorum/session.ts';
 import { Sweeper } from '../../src/stores/quorum/sweeper.ts';
+import { Dice } from '../sim/world/dice.ts';
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -63,6 +64,66 @@ test('a lost write is noticed even after others have carried the run on and writ
   expect(await ask(bystander)).toBe(run);
   progress.writes = 100;
   expect(await ask(writer)).not.toBe(run);
+});
+
+/** Random writes, silences, elections and restores. Returns how often each promise was at stake. */
+async function storm(seed: number) {
+  const dice = new Dice(seed);
+  const { entries, progress, ask } = fakeStore();
+  const processes = [0, 1, 2].map(() => new Continuity());
+  /** Each write, with the processes that have seen it. */
+  let writes: { run: string; at: number; seenBy: Set<object> }[] = [];
+  const lost: (typeof writes)[number][] = [];
+  let backup = { entries: new Map(entries), count: 0 };
+  let epoch = 1;
+  const stakes = { elections: 0, restores: 0 };
+  const look = async (one: Continuity) => {
+    const run = await ask(one).catch(() => undefined);
+    if (run === undefined) return undefined;
+    expect(lost.filter((write) => write.run === run && write.seenBy.has(one))).toEqual([]);
+    for (const write of writes) write.seenBy.add(one);
+    return run;
+  };
+  for (let step = 0; step < 60; step++) {
+    const one = dice.pick(processes);
+    const what = dice.pick(['write', 'write', 'look', 'wait', 'elect', 'back up', 'restore']);
+    const run = what === 'write' || what === 'look' ? await look(one) : undefined;
+    if (what === 'write' && run) {
+      progress.writes = writes.push({ run, at: performance.now(), seenBy: new Set([one]) });
+      one.wrote(run, { ...progress });
+    }
+    if (what === 'wait') vi.advanceTimersByTime(dice.pick([1000, 9000, 31_000]));
+    if (what === 'back up') backup = { entries: new Map(entries), count: writes.length };
+    if (what === 'elect') {
+      const before = lost.length === 0 && (await look(one));
+      progress.epoch = String(++epoch);
+      vi.advanceTimersByTime(dice.pick([0, 29_000]));
+      if (before) expect(await look(one), 'an election keeps the run').toBe(before);
+      stakes.elections += Number(Boolean(before));
+    }
+    if (what === 'restore') {
+      const [first] = writes.slice(backup.count);
+      lost.push(...writes.slice(backup.count));
+      writes = writes.slice(0, backup.count);
+      entries.clear();
+      for (const entry of backup.entries) entries.set(...entry);
+      Object.assign(progress, { epoch: String(++epoch), writes: backup.count });
+      if (!first || performance.now() - first.at < 30_000) continue;
+      for (const each of [one, ...processes]) expect(await look(each)).not.toBe(first.run);
+      stakes.restores += 1;
+    }
+  }
+  return stakes;
+}
+
+test('in random histories, an election keeps the run and a restore that can be noticed ends it', async () => {
+  const total = { elections: 0, restores: 0 };
+  for (let seed = 1; seed <= 3000; seed++) {
+    const { elections, restores } = await storm(seed);
+    total.elections += elections;
+    total.restores += restores;
+  }
+  expect(Math.min(total.elections, total.restores)).toBeGreaterThan(100);
 });
 
 test('a held record is dropped only once the sweeper has seen it unchanged for its time', async () => {

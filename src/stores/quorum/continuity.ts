@@ -14,10 +14,15 @@ const RECENT_MS = 30_000;
 /** After an election, others get this long to speak for the store. */
 const GRACE_MS = 8000;
 
+/** A run remembers this many of its epochs. */
+const EPOCHS = 32;
+
 /** The store's run, and its progress when the run was last carried over an election. */
 interface RunEntry extends Progress {
   readonly run: string;
   readonly position: number;
+  /** Its earlier epochs, the latest first, each with the count at which the run was carried on. */
+  readonly earlier?: readonly Progress[];
   /** When a process first found a later epoch that it couldn't speak for, by its wall clock. */
   readonly doubtedAt?: number;
 }
@@ -25,6 +30,8 @@ interface RunEntry extends Progress {
 interface Seen extends Progress {
   readonly run: string;
   readonly at: number;
+  /** The epoch in which the run was confirmed. A write may since have shown a later one. */
+  readonly confirmedEpoch: string;
 }
 
 /** ZooKeeper's counter wraps around at 32 bits. */
@@ -34,13 +41,20 @@ function isBehind(a: Progress, b: Progress): boolean {
 
 /** Whether a write that this process has seen is missing. */
 function hasLost(seen: Seen, stored: RunEntry, now: Progress): boolean {
-  // Others may have carried the run over, and written enough since to hide the gap.
-  const wasCarriedOver = stored.epoch === now.epoch && seen.epoch !== now.epoch;
-  return isBehind(now, seen) || (wasCarriedOver && isBehind(stored, seen));
+  if (isBehind(now, seen)) return true;
+  // Others may have carried the run over, more than once, and written enough to hide the gap.
+  const { earlier = [] } = stored;
+  const hadEpoch = [stored, ...earlier].some(({ epoch }) => epoch === seen.confirmedEpoch);
+  if (!hadEpoch && earlier.length < EPOCHS) return true;
+  if (seen.epoch === now.epoch) return false;
+  const end = earlier.find(({ epoch }) => epoch === seen.epoch);
+  return end ? isBehind(end, seen) : stored.epoch === now.epoch && isBehind(stored, seen);
 }
 
 /** What one process remembers of a store, across its connections. */
 export class Continuity {
+  /** A second restore can bring one of these back. */
+  readonly #endedRuns = new Set<string>();
   #seen: Seen | undefined;
 
   /** The run that was last confirmed. */
@@ -62,26 +76,28 @@ export class Continuity {
       const { entry, ...now } = await session.look(RUN_PATH);
       const stored = entry && parseStored<RunEntry>(entry.value);
       const known = seen?.run === stored?.run ? seen : undefined;
+      if (seen && (!known || !stored || hasLost(known, stored, now))) this.#endedRuns.add(seen.run);
       const replace = (next: RunEntry): Promise<unknown> => {
         const value = JSON.stringify({ ...next, format: STORE_FORMAT });
         return session.commit({ path: RUN_PATH, stamp: entry?.stamp, value });
       };
-      const begin = async (run: string): Promise<unknown> =>
-        replace({ run, ...now, position: (await session.position())[0] });
+      const begin = async (run: string, earlier: Progress[] = []): Promise<unknown> =>
+        replace({ run, ...now, earlier, position: (await session.position())[0] });
 
       if (
         !stored ||
-        (known && hasLost(known, stored, now)) ||
+        this.#endedRuns.has(stored.run) ||
         (isNew && (await session.position())[1] < stored.position)
       ) {
         await begin(randomUUID());
       } else if (stored.epoch === now.epoch) {
         const latest = this.#seen;
         const progress = latest?.run === stored.run && isBehind(now, latest) ? latest : now;
-        this.#seen = { ...progress, run: stored.run, at };
+        this.#seen = { ...progress, run: stored.run, at, confirmedEpoch: now.epoch };
         return stored.run;
       } else if (known && performance.now() - known.at < RECENT_MS) {
-        await begin(stored.run);
+        const ended = { epoch: stored.epoch, writes: now.writes };
+        await begin(stored.run, [ended, ...(stored.earlier ?? [])].slice(0, EPOCHS));
       } else if (stored.doubtedAt === undefined) {
         await replace({ ...stored, doubtedAt: Date.now() });
       } else if (Math.abs(Date.now() - stored.doubtedAt) > GRACE_MS) {
