@@ -95,10 +95,11 @@ export async function relay(rig: Rig): Promise<void> {
   const { cluster, report, size } = rig;
   const ns = await cluster.namespace();
   const env = { ACCESS: JSON.stringify(cluster.access) };
-  const [pod, plain, watched] = await Promise.all([
+  const [pod, plain, watched, routed] = await Promise.all([
     startPod({ in: ns }),
     startApp('relay-app.ts', [ns.path('leases'), 'plain'], env),
     startApp('relay-app.ts', [ns.path('leases'), 'watched', 'watch'], env),
+    startApp('relay-app.ts', [ns.path('leases'), 'routed', 'watch', 'express'], env),
   ]);
   const through = ({ client }: typeof plain): (() => Promise<number>) =>
     settled(() => elapsedMs(() => client.call('POST', '/')));
@@ -106,6 +107,7 @@ export async function relay(rig: Rig): Promise<void> {
     raw: settled(await rawWriter(rig, ns)),
     plain: through(plain),
     watched: through(watched),
+    routed: settled(() => elapsedMs(() => routed.client.acquire('solo'))),
     acquire: settled(() => acquireMs(pod)),
   });
   const [raw, bare] = [ms('a raw Lease write', samples.raw), ms('a bare relay', samples.plain)];
@@ -114,7 +116,8 @@ export async function relay(rig: Rig): Promise<void> {
   report.compare(bare, raw);
   report.compare(acquired, bare, { atMost: 1.1 });
   report.compare(acquired, withWatch);
-  await stopAll([pod, plain, watched]);
+  report.compare(ms('That relay behind Express', samples.routed), bare);
+  await stopAll([pod, plain, watched, routed]);
 }
 
 export async function contention(rig: Rig): Promise<void> {

@@ -1,10 +1,4 @@
-import {
-  IncomingMessage,
-  type Server,
-  type ServerOptions,
-  ServerResponse,
-  createServer,
-} from 'node:http';
+import { type Server, createServer } from 'node:http';
 import express, { type ErrorRequestHandler, type Express } from 'express';
 import type { Engine } from '../engine/engine.ts';
 import { LockError, invalid } from '../protocol/errors.ts';
@@ -13,6 +7,7 @@ import { Admission, admissionOf } from './admission.ts';
 import { announcesTooMuch, receiveBody, tooLarge } from './body.ts';
 import { REQUEST_TIMEOUTS, answerClientErrors } from './client-errors.ts';
 import { ELECTION_ROUTES } from './election-routes.ts';
+import { classesOf } from './express-classes.ts';
 import { GROUP_ROUTES } from './group-routes.ts';
 import { refuseBrowsers } from './guard.ts';
 import { cutSocket } from './hang-up.ts';
@@ -124,18 +119,6 @@ function createApp(options: ApiOptions): Express {
     else sendProblem(response, refusal ?? new LockError('internal', "See the sidecar's log."));
   };
   return app.use(answerError);
-}
-
-/**
- * Express changes the prototype of each request and response, which makes V8 slow at every later use
- * of them. Objects of these classes have that prototype from the start.
- */
-function classesOf(app: Express): Pick<ServerOptions, 'IncomingMessage' | 'ServerResponse'> {
-  class Request extends IncomingMessage {}
-  class Response extends ServerResponse {}
-  app.request = Object.setPrototypeOf(Request.prototype, app.request) as Express['request'];
-  app.response = Object.setPrototypeOf(Response.prototype, app.response) as Express['response'];
-  return { IncomingMessage: Request, ServerResponse: Response as typeof ServerResponse };
 }
 
 export function createApiServer(options: ApiOptions): Server {
