@@ -66,6 +66,19 @@ test('a lost write is noticed even after others have carried the run on and writ
   expect(await ask(writer)).not.toBe(run);
 });
 
+test('a lost write is noticed though its epoch was never confirmed, and two more have followed', async () => {
+  const { progress, ask } = fakeStore();
+  const [writer, bystander] = [new Continuity(), new Continuity()];
+  const run = await ask(writer);
+  await ask(bystander);
+  writer.wrote(run, { epoch: '2', writes: 5 });
+  for (const later of [{ epoch: '3' }, { epoch: '4', writes: 20 }]) {
+    Object.assign(progress, later);
+    expect(await ask(bystander)).toBe(run);
+  }
+  expect(await ask(writer)).not.toBe(run);
+});
+
 /** Random writes, silences, elections and restores. Returns how often each promise was at stake. */
 async function storm(seed: number) {
   const dice = new Dice(seed);

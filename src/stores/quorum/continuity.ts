@@ -42,13 +42,13 @@ function isBehind(a: Progress, b: Progress): boolean {
 /** Whether a write that this process has seen is missing. */
 function hasLost(seen: Seen, stored: RunEntry, now: Progress): boolean {
   if (isBehind(now, seen)) return true;
+  if (seen.epoch === now.epoch || seen.epoch === stored.epoch) return false;
   // Others may have carried the run over, more than once, and written enough to hide the gap.
   const { earlier = [] } = stored;
-  const hadEpoch = [stored, ...earlier].some(({ epoch }) => epoch === seen.confirmedEpoch);
-  if (!hadEpoch && earlier.length < EPOCHS) return true;
-  if (seen.epoch === now.epoch) return false;
-  const end = earlier.find(({ epoch }) => epoch === seen.epoch);
-  return end ? isBehind(end, seen) : stored.epoch === now.epoch && isBehind(stored, seen);
+  const endOf = (of: string): Progress | undefined => earlier.find(({ epoch }) => epoch === of);
+  const end = endOf(seen.epoch) ?? endOf(seen.confirmedEpoch);
+  if (end) return isBehind(end, seen);
+  return seen.confirmedEpoch !== stored.epoch && earlier.length < EPOCHS;
 }
 
 /** What one process remembers of a store, across its connections. */
