@@ -1,6 +1,5 @@
 import type { HolderInfo, WaiterInfo } from '../protocol/wire.ts';
-import { type Entry, type Holder, isTombstone, witnessesOf } from './entry.ts';
-import { knownToken } from './first-token.ts';
+import { type Entry, type Holder, isTombstone, knownToken, witnessesOf } from './entry.ts';
 import { servingOrder } from './order.ts';
 import type { LockRecord } from './record.ts';
 import { isPartial, tokenOf } from './votes.ts';

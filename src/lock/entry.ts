@@ -209,6 +209,17 @@ export function isUnstarted(holder: Holder): boolean {
   return holder.kind === 'live' && (holder.unstarted === holder.beat || holder.owner !== undefined);
 }
 
+/**
+ * Stands for the token of a key's first grant: see `first-token.ts`. As a number it is 0, so a writer
+ * that doesn't know that token still grants a higher one.
+ */
+export const PENDING_TOKEN = '00';
+
+/** Returns `token`, unless the reader of the record couldn't work it out. */
+export function knownToken(token: string): string | undefined {
+  return token === PENDING_TOKEN ? undefined : token;
+}
+
 /** Stands for the foreign holder where an entry's id is expected. */
 export const FOREIGN = Symbol('foreign holder');
 export type HolderId = string | typeof FOREIGN;

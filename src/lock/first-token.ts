@@ -1,17 +1,10 @@
 // The write that makes a key's record also grants the key. It replaces no version to take a token
 // from, so that token is the record's first version less one. The writer can't know that yet, and
 // stores a placeholder, which the next writer replaces.
+import { PENDING_TOKEN, knownToken } from './entry.ts';
 import type { LockRecord } from './record.ts';
 
-/** As a number it is 0, so a writer that doesn't know the token still grants a higher one. */
-export const PENDING_TOKEN = '00';
-
 const PENDING_REVOKER = new RegExp(`(?<=^|&)${PENDING_TOKEN}(?==)`);
-
-/** Returns `token`, unless the reader of the record couldn't work it out. */
-export function knownToken(token: string): string | undefined {
-  return token === PENDING_TOKEN ? undefined : token;
-}
 
 /** Fills in the token of the grants that were made with the record. */
 export function withFirstToken(record: LockRecord, firstVersion: bigint | undefined): LockRecord {
@@ -23,6 +16,7 @@ export function withFirstToken(record: LockRecord, firstVersion: bigint | undefi
   const filled = (token: string): string => knownToken(token) ?? first;
   return {
     ...record,
+    unstoredToken: first,
     state: {
       ...state,
       lastToken: filled(state.lastToken),

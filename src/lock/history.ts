@@ -2,6 +2,7 @@
 // their own, which a write only adds to and never parses. Holds are separated by ";" and their fields
 // by " ", the newest hold first. Readers pass over the fields at the end that they don't know.
 import type { Reason } from '../protocol/wire.ts';
+import { knownToken } from './entry.ts';
 
 export const HISTORY_LIMITS = { holds: 20, bytes: 2048, nameLength: 80, reasonBytes: 200 } as const;
 
@@ -101,7 +102,7 @@ export function parseHistory(history: string): PastHold[] {
       return {
         identity: decodeURIComponent(identity),
         owner: unpack(owner),
-        token: token || undefined,
+        token: (token && knownToken(token)) || undefined,
         acquireTime: heldMs ? new Date(Number(endMs) - Number(heldMs)).toISOString() : undefined,
         endTime: new Date(Number(endMs)).toISOString(),
         ending: decodeURIComponent(ending),

@@ -114,6 +114,8 @@ export interface LockRecord {
   readonly revokedBy: string;
   readonly history: string;
   readonly successor: string | undefined;
+  /** A token that `state` has, and for which the stored record has only a placeholder. */
+  readonly unstoredToken?: string;
   /** The carried changes, by the incarnation of the sidecar that left them. */
   readonly carried: ReadonlyMap<string, CarriedChanges>;
 }

@@ -8,13 +8,14 @@ import {
   type Holder,
   type HolderId,
   type LeaseTerms,
+  PENDING_TOKEN,
   type StoredHolder,
   isLive,
   isTombstone,
   isUnstarted,
+  knownToken,
   toHolder,
 } from './entry.ts';
-import { PENDING_TOKEN, knownToken } from './first-token.ts';
 import {
   type Account,
   type Ending,

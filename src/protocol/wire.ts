@@ -82,7 +82,7 @@ export function isPause({ kind }: Pick<HolderInfo, 'kind'>): boolean {
 
 export interface HolderInfo extends WaiterInfo {
   readonly kind: HolderKind;
-  /** A foreign holder has none. A new key's may be unknown until its holder first renews. */
+  /** A foreign holder has none. A new key's may be unknown for a moment. */
   readonly token?: string | undefined;
   readonly acquireTime?: string | undefined;
   /** The identities of its witnesses, once its hold can outlast an outage. It may have none. */

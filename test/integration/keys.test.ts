@@ -57,12 +57,14 @@ describe.concurrent('keys on Leases', () => {
     );
 
     const edited = await a.api.stream('/v1/locks/fresh/hold', { key: 'edited' });
-    const annotations = { 'leasehold.dev/revoke': (await edited.next('granted')).token };
+    const granted = await edited.next('granted');
+    const annotations = { 'leasehold.dev/revoke': granted.token };
     await ns.patch('leases', (await leaseOf('fresh', 'edited')).metadata.name, {
       metadata: { annotations },
     });
-    expect(await shown('edited')).toBeUndefined();
+    expect([undefined, granted.token]).toContain(await shown('edited'));
     expect(await edited.next('yield')).toMatchObject({ reason: 'revoked' });
+    await eventually(async () => (await shown('edited')) === granted.token);
   });
 
   test('a lock without keys refuses one', async () => {

@@ -1,6 +1,6 @@
 import type { Mutation } from './mutation.ts';
 
-const EDITED = 'after an edit by hand a new key shows no token, until its holder has renewed';
+const EDITED = 'after an edit by hand a new key shows no token, until its holder hears of it';
 
 export const NEW_KEY_MUTATIONS: readonly Mutation[] = [
   {
@@ -65,6 +65,20 @@ export const NEW_KEY_MUTATIONS: readonly Mutation[] = [
     from: 'others.every(({ beatSeenAt }) => beatSeenAt > usedAt)',
     to: 'true',
     caughtBy: ['a try removes a dead holder of a key, however much else changes its record'],
+  },
+  {
+    name: 'a holder that leaves the placeholder in a record that has changed',
+    file: 'engine/record/claim.ts',
+    from: 'if (isHidden && holder.beat === this.#firstBeat)',
+    to: 'if (false)',
+    caughtBy: [EDITED],
+  },
+  {
+    name: 'a carried renewal that names a token which the record lacks',
+    file: 'engine/record/plan.ts',
+    from: 'claim.token === record.unstoredToken',
+    to: 'false',
+    caughtBy: ["writers that can't tell a new key's token carry its holder's renewals"],
   },
   {
     name: 'a key that is attached by the write that makes it',

@@ -3,10 +3,10 @@ import {
   type Applicant,
   type Entry,
   type Holder,
+  PENDING_TOKEN,
   type Vote,
   shortLeaseMs,
 } from '../../lock/entry.ts';
-import { PENDING_TOKEN } from '../../lock/first-token.ts';
 import { type Account, type Ending, shortened } from '../../lock/history.ts';
 import type { LockRecord } from '../../lock/record.ts';
 import { lockDelayMs } from '../../lock/timing.ts';
@@ -111,6 +111,7 @@ export class Claim {
   readonly #self: Self;
   readonly #outbox: Outbox<Claim>;
   #grant: Grant | undefined;
+  #firstBeat = 0;
   #end: End | undefined;
 
   constructor(
@@ -369,6 +370,7 @@ export class Claim {
       // A durable hold starts with a write of its own, and a key's with the next read of its lock.
     } else if (this.validity.mayStart(holder, now) && record.spec.holderIdentity) {
       this.grant(holder.token, epoch, now);
+      this.#firstBeat = holder.beat;
       if (holder.attached && heartbeat) this.validity.attached = new AttachedLease(heartbeat);
       this.#extend(view, holder);
     } else if (this.wait.startsLate(holder) && record.state.waiters.length > 0) {
@@ -396,6 +398,10 @@ export class Claim {
     if (this.vote && JSON.stringify(this.vote) !== JSON.stringify(holder.vote)) {
       this.validity.renewAt = -Infinity;
     }
+    // Others can't work out the token of a Lease that has changed, so it is stored at once.
+    const isHidden =
+      view.record.unstoredToken === this.token && view.copy?.version !== BigInt(this.token) + 1n;
+    if (isHidden && holder.beat === this.#firstBeat) this.validity.renewAt = -Infinity;
     return moved;
   }
 }

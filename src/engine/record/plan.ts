@@ -1,5 +1,5 @@
 import { admitJoins, updateEntries } from '../../lock/carried.ts';
-import type { Entry, HolderId } from '../../lock/entry.ts';
+import { type Entry, type HolderId, PENDING_TOKEN } from '../../lock/entry.ts';
 import { apply } from '../../lock/operations.ts';
 import {
   type CarriedChanges,
@@ -168,7 +168,7 @@ export class Plan {
   }
 
   #renew(claim: Claim): void {
-    const { now } = this.#input;
+    const { record, now } = this.#input;
     const { beats, witnessed } = claim.validity;
     const renewal = {
       id: claim.entryId,
@@ -184,7 +184,9 @@ export class Plan {
     if (!apply(this.transaction, { op: 'renew', from: this.#own, renewal })) return;
     for (const offer of (claim.member && witnessed?.promises.freshOffers(now)) ?? [])
       this.#use(offer);
-    this.changes.renewals.push(renewal);
+    // A writer that knew this token would have stored it.
+    const token = claim.token === record.unstoredToken ? PENDING_TOKEN : renewal.token;
+    this.changes.renewals.push({ ...renewal, token });
     this.beats.push(claim);
     if (claim.phase === 'held') this.#attach(claim, claim.validity.durationMs);
   }

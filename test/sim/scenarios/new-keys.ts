@@ -99,14 +99,31 @@ export const NEW_KEY_SCENARIOS: Record<string, () => Promise<void>> = {
     }
   },
 
-  async 'after an edit by hand a new key shows no token, until its holder has renewed'() {
+  async 'after an edit by hand a new key shows no token, until its holder hears of it'() {
     const stage = new NewKey();
     const ear = await stage.take(stage.p);
+    stage.p.link.partition(500);
     stage.server.annotate(KEY, { team: 'shop' });
     await stage.take(stage.q);
     assert.equal(await stage.shownToken(), undefined);
-    await stage.pass(D / 2);
+    await stage.pass(500);
     assert.equal(await stage.shownToken(), ear.grant.token);
+    assert.deepEqual(ear.story, ['granted']);
+  },
+
+  async "writers that can't tell a new key's token carry its holder's renewals"() {
+    const stage = new NewKey();
+    const shared = { key: KEY.key, mode: 'shared' } as const;
+    stage.p.link.distanceMs = 15;
+    const ear = stage.p.hold('a', shared);
+    await stage.pass(D, () => ear.grant);
+    stage.server.annotate(KEY, { team: 'shop' });
+    const rivals = [stage.q, stage.sidecar('r')];
+    for (let turn = 0; turn * 15 < D; turn++) {
+      const { connection } = rivals[turn % 2]!.hold('a', shared);
+      await stage.pass(15);
+      connection.close();
+    }
     assert.deepEqual(ear.story, ['granted']);
   },
 
