@@ -2,7 +2,7 @@
 import { KeyHistory } from '../engine/key-history.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isRevoked, whoRevoked } from '../lock/demands.ts';
-import { isTombstone, isUnstarted } from '../lock/entry.ts';
+import { type Holder, isTombstone, isUnstarted, knownToken } from '../lock/entry.ts';
 import { type PastHold, addedTo, parseHistory, shortened } from '../lock/history.ts';
 import type { LockRecord } from '../lock/record.ts';
 import { isPartial, tokenOf } from '../lock/votes.ts';
@@ -14,6 +14,12 @@ import type { Context } from './runtime/caches.ts';
 import type { EventRecorder, LockEvent } from './runtime/events.ts';
 import { type LeaseView, keyTextOf, parentOf } from './runtime/lease-view.ts';
 
+/** Either may lack the token, if the hold was the first of a key. */
+function isOf(hold: PastHold, holder: Holder): boolean {
+  const [listed, held] = [hold.token && knownToken(hold.token), knownToken(tokenOf(holder))];
+  return hold.identity === shortened(holder.identity) && (!listed || !held || listed === held);
+}
+
 /** The holds that have ended between two versions of a record, the oldest first. */
 function endedBetween(before: LockRecord, after: LockRecord, wallMs: number): PastHold[] {
   const added = addedTo(before.history, after.history);
@@ -23,13 +29,12 @@ function endedBetween(before: LockRecord, after: LockRecord, wallMs: number): Pa
   const unlisted = before.state.holders.filter((holder) => {
     if (isTombstone(holder) || isUnstarted(holder) || isPartial(holder)) return false;
     if (after.state.holders.some(({ id }) => id === holder.id)) return false;
-    const name = shortened(holder.identity);
-    return !listed.some(({ token, identity }) => token === tokenOf(holder) && identity === name);
+    return !listed.some((hold) => isOf(hold, holder));
   });
   const end = { endTime: new Date(wallMs).toISOString(), ending: 'unknown' };
   return [
     ...unlisted.map(({ identity, owner, heldFor, token, acquireTime }) => ({
-      ...{ identity, owner: owner ?? heldFor, token, acquireTime },
+      ...{ identity, owner: owner ?? heldFor, token: knownToken(token), acquireTime },
       ...end,
     })),
     ...listed,
@@ -76,7 +81,7 @@ export class HoldLog {
       const earlier = before.record.state.holders.find(({ id }) => id === holder.id);
       const by = whoRevoked(record, holder);
       if (by === REVOKER || (earlier && isRevoked(before.record, earlier))) continue;
-      const deed = `asked ${holder.identity} (token ${tokenOf(holder)}${ofKey}) to yield`;
+      const deed = `asked ${holder.identity} (token ${knownToken(tokenOf(holder)) ?? 'none'}${ofKey}) to yield`;
       report({
         type: 'Normal',
         reason: 'Revoked',

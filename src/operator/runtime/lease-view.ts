@@ -98,7 +98,9 @@ export class LeaseView {
    */
   observe(lease: Lease, now: number): Holder[] {
     const before = this.record;
-    this.copy = copyOf(lease);
+    const copy = copyOf(lease);
+    // Only the first copy of a Lease can tell its first version.
+    this.copy = { ...copy, firstVersion: this.copy?.firstVersion ?? copy.firstVersion };
     this.changedAt = now;
     this.clearAt = undefined;
     if (this.copy.deleting) this.deletingSince ??= now;

@@ -50,6 +50,13 @@ test.concurrent('the operator logs each hold that ends, and reports who revoked 
   );
   await eventually(() => expect(ended('orders')[1]).toMatchObject({ key: 'k', ending: 'forced' }));
 
+  const fresh = (await api.acquire('/v1/locks/orders', { key: 'new' })).body;
+  const annotations = { 'leasehold.dev/revoke': fresh.token };
+  await ns.patch('leases', keyLease('orders', 'new'), { metadata: { annotations } });
+  await api.delete(`/v1/holds/${fresh.id}`);
+  expect((await event(ns, 'orders', 'Revoked')).message).toContain(`(token ${fresh.token}, key`);
+  await eventually(() => expect(ended('orders').slice(2)).toMatchObject([{ token: fresh.token }]));
+
   const crowd = Array.from({ length: 30 }, (_, at) => entry(`dead-${at}`, { durationMs: 1000 }));
   await plantLease(ns, 'crowd', stateOf(crowd));
   await eventually(() => expect(new Set(ended('crowd').map((it) => it.identity)).size).toBe(30));
