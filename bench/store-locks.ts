@@ -2,13 +2,40 @@ import { startEtcd, startZooKeeper } from '../test/support/ensembles.ts';
 import { startOperator } from '../test/support/index.ts';
 import { startRedis } from '../test/support/store-servers.ts';
 import { type Cycle, etcdLock, zooKeeperRecipe } from './own-locks.ts';
-import type { Series } from './report.ts';
+import type { Report, Series } from './report.ts';
 import { type Pod, type Rig, startPod, stopAll } from './rig.ts';
 import { interleave, rate, times } from './samples.ts';
 import { rawRedis } from './stores.ts';
 
 const WIDTH = 16;
 const CONTENDERS = 8;
+const LONG_TURN_MS = 2000;
+
+/** Each measure, its baseline, and the least ratio that it should reach in short turns. */
+const COMPARISONS: readonly (readonly [name: string, baseline: string, atLeast?: number])[] = [
+  ['New keys on Redis', 'New keys on Leases', 8],
+  ['New keys on Redis', 'New keys with SET NX'],
+  ['New keys with no store', 'New keys on Leases'],
+  ['New keys on etcd', 'New keys on Leases', 3],
+  ['New keys on etcd', "New keys with etcd's lock"],
+  ['New keys on ZooKeeper', 'New keys on Leases'],
+  ['New keys on ZooKeeper', "New keys with ZooKeeper's recipe"],
+  ['One key on etcd, 8 sidecars', "One key with etcd's lock", 1],
+  ['One key on ZooKeeper, 8 sidecars', "One key with ZooKeeper's recipe", 1],
+  ['One key on etcd, 8 apps of one sidecar', "One key with etcd's lock", 1],
+  ['One key on ZooKeeper, 8 apps of one sidecar', "One key with ZooKeeper's recipe", 1],
+];
+
+function compareAll(report: Report, rates: Record<string, number[]>, long?: 'long'): void {
+  const series = (name: string): Series => ({
+    name: long ? `${name}, in long turns` : name,
+    unit: 'cycles a second',
+    samples: rates[name] ?? [],
+  });
+  for (const [name, baseline, atLeast] of COMPARISONS) {
+    report.compare(series(name), series(baseline), atLeast && !long ? { atLeast } : undefined);
+  }
+}
 
 /** Sets keys on Redis, etcd and ZooKeeper beside each store's own lock. */
 export async function storeLocks({ cluster, report, size }: Rig): Promise<void> {
@@ -27,6 +54,7 @@ export async function storeLocks({ cluster, report, size }: Rig): Promise<void> 
   ];
   const env = { LEASEHOLD_STORE: `redis=${redis.url} etcd=${etcdUrl} zookeeper=${zookeeperUrl}` };
   const pod = await startPod({ in: ns, env });
+  const standalone = await startPod({});
   const others = await Promise.all(times(size(CONTENDERS - 1, 1), () => startPod({ in: ns, env })));
   for (const store of ['kubernetes', 'redis', 'etcd', 'zookeeper']) {
     await ns.declareLock(store, { keys: { store } });
@@ -46,54 +74,40 @@ export async function storeLocks({ cluster, report, size }: Rig): Promise<void> 
   for (const cycle of [...eachPod('etcd'), ...eachPod('zookeeper')]) await cycle('first');
 
   let keys = 0;
-  const measure = (cycles: Cycle[], key: () => string) => (): Promise<number> =>
-    rate(
-      size(500, 150),
-      cycles.map((cycle) => () => cycle(key())),
-    );
-  const distinct = (cycles: Cycle[]): (() => Promise<number>) =>
-    measure(cycles, () => `order-${keys++}`);
-  const contended = (cycles: Cycle[]): (() => Promise<number>) =>
-    measure(cycles.slice(0, CONTENDERS), () => 'one');
-  const rates = await interleave(size({ warmUp: 2, kept: 5 }, { warmUp: 0, kept: 1 }), {
-    'New keys on Leases': distinct(onePod('kubernetes')),
-    'New keys on Redis': distinct(onePod('redis')),
-    'New keys with SET NX': distinct(times(WIDTH, () => () => setNx(keys++))),
-    'New keys on etcd': distinct(onePod('etcd')),
-    "New keys with etcd's lock": distinct(etcdLocks),
-    'New keys on ZooKeeper': distinct(onePod('zookeeper')),
-    "New keys with ZooKeeper's recipe": distinct(recipes),
-    'One key on etcd, 8 sidecars': contended(eachPod('etcd')),
-    'One key on etcd, 8 apps of one sidecar': contended(onePod('etcd')),
-    "One key with etcd's lock": contended(etcdLocks),
-    'One key on ZooKeeper, 8 sidecars': contended(eachPod('zookeeper')),
-    'One key on ZooKeeper, 8 apps of one sidecar': contended(onePod('zookeeper')),
-    "One key with ZooKeeper's recipe": contended(recipes),
-  });
-
-  type Name = keyof typeof rates;
-  const series = new Map<string, Series>(
-    Object.entries(rates).map(([name, samples]) => [
-      name,
-      { name, unit: 'cycles a second', samples },
-    ]),
-  );
-  const compare = (name: Name, baseline: Name, atLeast?: number): void =>
-    report.compare(
-      series.get(name) as Series,
-      series.get(baseline) as Series,
-      atLeast ? { atLeast } : undefined,
-    );
-  compare('New keys on Redis', 'New keys on Leases', 8);
-  compare('New keys on Redis', 'New keys with SET NX');
-  compare('New keys on etcd', 'New keys on Leases', 3);
-  compare('New keys on etcd', "New keys with etcd's lock");
-  compare('New keys on ZooKeeper', 'New keys on Leases');
-  compare('New keys on ZooKeeper', "New keys with ZooKeeper's recipe");
-  for (const contenders of ['8 sidecars', '8 apps of one sidecar'] as const) {
-    compare(`One key on etcd, ${contenders}`, "One key with etcd's lock", 1);
-    compare(`One key on ZooKeeper, ${contenders}`, "One key with ZooKeeper's recipe", 1);
+  const measuresFor = (turnMs: number): Record<string, () => Promise<number>> => {
+    const measure = (cycles: Cycle[], key: () => string) => (): Promise<number> =>
+      rate(
+        turnMs,
+        cycles.map((cycle) => () => cycle(key())),
+      );
+    const distinct = (cycles: Cycle[]): (() => Promise<number>) =>
+      measure(cycles, () => `order-${keys++}`);
+    const contended = (cycles: Cycle[]): (() => Promise<number>) =>
+      measure(cycles.slice(0, CONTENDERS), () => 'one');
+    return {
+      'New keys on Leases': distinct(onePod('kubernetes')),
+      'New keys on Redis': distinct(onePod('redis')),
+      'New keys with SET NX': distinct(times(WIDTH, () => () => setNx(keys++))),
+      'New keys on etcd': distinct(onePod('etcd')),
+      "New keys with etcd's lock": distinct(etcdLocks),
+      'New keys on ZooKeeper': distinct(onePod('zookeeper')),
+      "New keys with ZooKeeper's recipe": distinct(recipes),
+      'One key on etcd, 8 sidecars': contended(eachPod('etcd')),
+      'One key on etcd, 8 apps of one sidecar': contended(onePod('etcd')),
+      "One key with etcd's lock": contended(etcdLocks),
+      'One key on ZooKeeper, 8 sidecars': contended(eachPod('zookeeper')),
+      'One key on ZooKeeper, 8 apps of one sidecar': contended(onePod('zookeeper')),
+      "One key with ZooKeeper's recipe": contended(recipes),
+      'New keys with no store': distinct(times(WIDTH, () => through('orders', standalone))),
+    };
+  };
+  const short = measuresFor(size(500, 150));
+  compareAll(report, await interleave(size({ warmUp: 2, kept: 5 }, { warmUp: 0, kept: 1 }), short));
+  // In a short turn the sidecars are still cold, and much of it goes on everybody joining at once.
+  if (size(true, false)) {
+    const long = measuresFor(LONG_TURN_MS);
+    compareAll(report, await interleave({ warmUp: 0, kept: 3 }, long), 'long');
   }
-  await stopAll([pod, ...others]);
+  await stopAll([pod, standalone, ...others]);
   await Promise.all([redis.stop(), etcd.stop(), zookeeper.stop()]);
 }
