@@ -1,5 +1,6 @@
 import { PerformanceObserver } from 'node:perf_hooks';
-import { getHeapSpaceStatistics, getHeapStatistics, setFlagsFromString } from 'node:v8';
+import { type HeapSpaceInfo, getHeapSpaceStatistics, setFlagsFromString } from 'node:v8';
+import { collectAll } from '../sidecar/memory.ts';
 
 /** A process whose collections come this close together is busy. */
 const BUSY_GAP_MS = 100;
@@ -7,17 +8,15 @@ const BUSY_GAP_MS = 100;
 /** A busy sidecar gains nothing from a larger young generation. */
 const YOUNG_BYTES = 16 * 2 ** 20;
 
-/** Once the heap has this share of the memory limit, room for garbage is room that holds can't have. */
-const TIGHT_SHARE = 0.3;
+/** Past this share of the memory limit, room for garbage would be room that holds can't have. */
+const TIGHT_SHARE = 0.6;
 
-/**
- * How the old generation is collected. While V8 marks it step by step, it collects no young objects,
- * and a busy process piles up 30 to 50 MiB of them. A tight one pauses for the marking instead.
- */
-const COLLECTION = {
-  usual: '--heap-growing-percent=30 --incremental-marking',
-  tight: '--heap-growing-percent=10 --no-incremental-marking',
-} as const;
+/** The old generation is collected once it has grown by this much of itself or, if tight, of the limit. */
+const GROWTH = { percent: 30, tightShare: 1 / 32 } as const;
+
+function space(name: 'new_space' | 'old_space'): HeapSpaceInfo {
+  return getHeapSpaceStatistics().find(({ space_name: its }) => its === name) as HeapSpaceInfo;
+}
 
 /**
  * Limits the growth of V8's heap. Under load the young generation would grow by about 100 MiB, and
@@ -25,7 +24,7 @@ const COLLECTION = {
  */
 export function keepHeapSmall(): void {
   setFlagsFromString('--semi-space-growth-factor=1');
-  setFlagsFromString(COLLECTION.usual);
+  setFlagsFromString(`--heap-growing-percent=${GROWTH.percent}`);
 }
 
 /**
@@ -40,23 +39,32 @@ export function startSmall(): void {
 /**
  * V8's own limit on the young generation can be set only on Node's command line, so its size is
  * checked after each collection.
+ *
+ * While V8 marks the old generation step by step, it collects no young objects, and a busy process
+ * piles up 30 to 50 MiB of them. So one that is short of memory is collected in single pauses.
  */
 export function growWhenBusy(limitBytes = Infinity): void {
   let collectedAt = -Infinity;
+  let leastOldBytes = Infinity;
   let inForce = '';
   new PerformanceObserver(() => {
     const isBusy = performance.now() - collectedAt < BUSY_GAP_MS;
-    collectedAt = performance.now();
-    const young = getHeapSpaceStatistics().find(({ space_name: name }) => name === 'new_space');
-    const isTight = getHeapStatistics().used_heap_size > TIGHT_SHARE * limitBytes;
-    const mayDouble =
-      isBusy && !isTight && young !== undefined && 2 * young.space_size <= YOUNG_BYTES;
+    const isTight = process.memoryUsage.rss() > TIGHT_SHARE * limitBytes;
+    const mayDouble = isBusy && !isTight && 2 * space('new_space').space_size <= YOUNG_BYTES;
     const flags = [
       `--semi-space-growth-factor=${mayDouble ? 2 : 1}`,
-      COLLECTION[isTight ? 'tight' : 'usual'],
+      isTight ? '--no-incremental-marking' : '--incremental-marking',
       isBusy ? '--turbofan' : '',
     ].join(' ');
     if (flags !== inForce) setFlagsFromString(flags);
     inForce = flags;
+    // Without those steps, V8 itself would start a collection only long after it is due.
+    const grownBytes = space('old_space').space_used_size - leastOldBytes;
+    if (isTight && grownBytes > GROWTH.tightShare * limitBytes) {
+      collectAll();
+      leastOldBytes = Infinity;
+    }
+    leastOldBytes = Math.min(leastOldBytes, space('old_space').space_used_size);
+    collectedAt = performance.now();
   }).observe({ type: 'gc' });
 }

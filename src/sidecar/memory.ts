@@ -46,16 +46,22 @@ const SPARE_YOUNG_BYTES = 8 * 2 ** 20;
 
 let collector: ((options?: object) => void) | undefined;
 
+/** Collects the whole heap in one pause. */
+export function collectAll(options?: object): void {
+  if (!collector) setFlagsFromString('--expose-gc');
+  collector ??= runInNewContext('gc') as (options?: object) => void;
+  if (options) collector(options);
+  else collector();
+}
+
 /**
  * Forces a garbage collection. A process that only refuses requests makes little garbage, so V8
  * might not collect for minutes. Only the slower `last-resort` one shrinks the young generation.
  */
 function collectGarbage(): void {
-  setFlagsFromString('--expose-gc');
-  collector ??= runInNewContext('gc') as (options?: object) => void;
   const young = getHeapSpaceStatistics().find(({ space_name: name }) => name === 'new_space');
-  if ((young?.space_size ?? 0) < SPARE_YOUNG_BYTES) collector();
-  else collector({ type: 'major', execution: 'sync', flavor: 'last-resort' });
+  if ((young?.space_size ?? 0) < SPARE_YOUNG_BYTES) collectAll();
+  else collectAll({ type: 'major', execution: 'sync', flavor: 'last-resort' });
 }
 
 /** Says whether the process is too near its memory limit to take on more. */

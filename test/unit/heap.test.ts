@@ -26,7 +26,7 @@ test('the young generation grows only as far as it is allowed to', async () => {
   expect(await peakYoungMiB('')).toBeGreaterThan(16);
   expect(await peakYoungMiB(small)).toBeLessThan(16);
   expect(await peakYoungMiB(`${small}; heap.growWhenBusy()`)).toBe(16);
-  const underTightLimit = `${small}; heap.growWhenBusy(2 ** 20)`;
+  const underTightLimit = `${small}; heap.growWhenBusy(64 * 2 ** 20)`;
   expect(await peakYoungMiB(underTightLimit)).toBeLessThan(16);
 });
 
@@ -36,7 +36,7 @@ test('under a tight limit, young garbage does not pile up while a large heap is 
     import { getHeapStatistics } from 'node:v8';
     import * as heap from ${JSON.stringify(join(ROOT, 'src/cli/heap.ts'))};
     heap.keepHeapSmall();
-    heap.growWhenBusy(2 ** 20);
+    heap.growWhenBusy(64 * 2 ** 20);
     const kept = [];
     let [mostFreed, last] = [0, 0];
     for (let turn = 0; turn < 1500; turn++) {
