@@ -28,12 +28,13 @@ export function keepHeapSmall(): void {
 }
 
 /**
- * Most sidecars are idle for life. Loading their code would double the young generation, and would
- * start V8's top compiler, at 4 MiB each. So call this before the imports, and `growWhenBusy` after.
+ * Most sidecars are idle for life. Loading their code would double the young generation, start V8's
+ * top compiler, and leave garbage for good, at 4 MiB each. So call this before the imports, and
+ * `growWhenBusy` after.
  */
 export function startSmall(): void {
   keepHeapSmall();
-  setFlagsFromString('--no-turbofan');
+  setFlagsFromString('--no-turbofan --memory-saver-mode');
 }
 
 /**
@@ -54,7 +55,7 @@ export function growWhenBusy(limitBytes = Infinity): void {
     const flags = [
       `--semi-space-growth-factor=${mayDouble ? 2 : 1}`,
       isTight ? '--no-incremental-marking' : '--incremental-marking',
-      isBusy ? '--turbofan' : '',
+      isBusy ? '--turbofan --no-memory-saver-mode' : '',
     ].join(' ');
     if (flags !== inForce) setFlagsFromString(flags);
     inForce = flags;
