@@ -180,7 +180,11 @@ describe.each([...IN_CLUSTER, 'memory'] as const)('the keys in use in %s', (stor
 describe.each(IN_CLUSTER)('the text of keys in %s', (store) => {
   test("isn't believed if it has another hash, and an unreadable record is listed as such", async () => {
     const { lock } = await setUp(store, 'forged', { leaseDurationSeconds: 3600 });
-    for (const key of ['mine', 'broken']) await acquire(a, lock, key);
+    // A key's first holder answers an edit with a write, which would mend the text. Later ones don't.
+    for (const key of ['mine', 'broken']) {
+      await cycle(a, lock, key);
+      await acquire(a, lock, key);
+    }
     await record(store, lock, 'mine').set('key', '"yours"');
     await record(store, lock, 'broken').set('state', '{');
     const keys = await listed(b, lock);
