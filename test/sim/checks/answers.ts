@@ -1,4 +1,5 @@
 import type { Address } from '../../../src/engine/store.ts';
+import { PENDING_TOKEN } from '../../../src/lock/entry.ts';
 import type { LockError } from '../../../src/protocol/errors.ts';
 import type { Data, HoldInfo, LockInfo, Reason } from '../../../src/protocol/wire.ts';
 import { type Host, MAX_RATE } from '../world/host.ts';
@@ -139,7 +140,9 @@ export class Answers {
       const same =
         JSON.stringify(info.data) === now.data &&
         info.holders.length + info.waiters.length === present;
-      const unheard = info.holders.find(
+      // The last release lists a new key's placeholder as it is stored, as the changelog says.
+      const shown = info.holders.filter(({ token }) => !host.isReleased || token !== PENDING_TOKEN);
+      const unheard = shown.find(
         ({ kind, token }) => kind === 'sidecar' && token && !this.#history.grant(address, token),
       );
       if (unheard) this.#timeline.fail('honesty', `${label} was told of token ${unheard.token}`);
