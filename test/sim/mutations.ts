@@ -248,7 +248,9 @@ export const MUTATIONS: readonly Mutation[] = [
     file: 'engine/record/carrier.ts',
     from: 'this.starved && !carriesRenewal',
     to: 'this.starved',
-    caughtBy: ['a holder keeps a busy mutex while the store is slow for all'],
+    caughtBy: [
+      "a rival that keeps losing races still writes, if it has a holder's renewal to carry",
+    ],
   },
   {
     name: "a late holder's renewal that nobody carries",

@@ -57,6 +57,30 @@ export const CARRIED_SCENARIOS: Record<string, () => Promise<void>> = {
     assert.ok(leftMs > 300, String(leftMs));
   },
 
+  async "a rival that keeps losing races still writes, if it has a holder's renewal to carry"() {
+    const stage = new Stage();
+    stage.server.declare('a', { leaseDurationSeconds: 6 });
+    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+    const held = await stage.settled(p.hold());
+    p.link.write = (address, _base, _document, options) =>
+      p.link.call('write', address, options, () => ({ kind: 'conflict' }) as const);
+    await stage.pass(2500);
+    const sent: string[] = [];
+    const [write, annotate] = [q.link.write.bind(q.link), q.link.annotate.bind(q.link)];
+    q.link.write = (...call) => {
+      if (sent.push('write') <= 2) stage.server.annotate(A, { rival: String(sent.length) });
+      return write(...call);
+    };
+    q.link.annotate = (...call) => {
+      sent.push('patch');
+      return annotate(...call);
+    };
+    q.hold();
+    await stage.pass(2000);
+    assert.deepEqual(sent.slice(0, 3), ['write', 'write', 'write']);
+    assert.deepEqual(held.story, ['granted']);
+  },
+
   async "a rival that gives way to a late holder still carries that holder's renewal"() {
     const stage = new Stage();
     stage.server.declare('a', { leaseDurationSeconds: 6 });
