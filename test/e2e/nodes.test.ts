@@ -220,10 +220,13 @@ describe('work that would stop in silence', () => {
     await kubectl('delete', 'daemonset/client', 'deployment/web');
     await deploy('worker');
     await deploy('sharded-workers');
+    // Six pods that start at once can stall a small machine for longer than a hold with no witnesses.
+    await rolledOut('worker');
+    await rolledOut('orders');
+    await witnessed('orders', 3);
   });
 
   test.concurrent('a frozen guard is replaced, and queues again once it is back', async () => {
-    await rolledOut('worker');
     await witnessed('worker');
     const log = new WorkLog('worker');
     const frozen = await log.nextWork();
@@ -243,7 +246,6 @@ describe('work that would stop in silence', () => {
     "a dead member's shards are worked, though another has lost the API server",
     async () => {
       const [deaf, dead, healthy] = await rolledOut('orders');
-      await witnessed('orders', 3);
       const log = new WorkLog('orders').follow();
       /** Waits until, from now on, these pods have worked on this many shards each. */
       const sharesAre = (shares: Record<string, number>) => {
