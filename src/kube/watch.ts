@@ -23,6 +23,8 @@ export interface Selection {
 }
 
 export interface Observer<T> {
+  /** A list begins. It ends with `onList` or `onFailure`. */
+  onListing?(): void;
   /** Everything that exists as of `version`: at the start, and again after any gap. */
   onList(items: readonly T[], version: string): void;
   /** A deleted object carries the version of its deletion. */
@@ -162,6 +164,7 @@ export function listAndWatch<T extends KubeObject>(
 
   async function watchOnce(): Promise<KubeFailure | undefined> {
     if (version === undefined) {
+      observer.onListing?.();
       const list = await listAll<T>(client, selection);
       if (!list.ok) return list;
       if (signal.aborted) return undefined;

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import type { Copy } from '../../src/engine/store.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { findCluster } from '../../src/kube/discovery.ts';
+import { DOUBT_MS } from '../../src/stores/lease/shared-watch.ts';
 import { LeaseStore } from '../../src/stores/lease/store.ts';
 import { SHARING } from '../../src/stores/lease/watches.ts';
 import { startFaultProxy } from '../support/fault-proxy.ts';
@@ -68,3 +69,24 @@ test.concurrent('a silent shared watch is replaced when one lock reopens its wat
   await sees(LAST, 'present');
   for (const opened of watches) opened.close();
 });
+
+test.concurrent(
+  'a slow list is left to finish, however often locks reopen their watches',
+  async () => {
+    const { ns, proxy, watch, watches, sees, hasWatches } = await watchAll();
+    await hasWatches(1, 0);
+    const lists = proxy.inject('land-late', { only: 'read', matching: /limit=/ });
+    proxy.expireWatches();
+    await eventually(() => lists.hits.length > 0);
+    await ns.create('leases', { metadata: { name: LAST } });
+    await eventually(() => {
+      watches[0]!.close();
+      watches[0] = watch(NAMES[0]!);
+      return performance.now() - lists.hits[0]!.at > 2 * DOUBT_MS.silence;
+    });
+    expect(lists.hits).toHaveLength(1);
+    lists.lift();
+    await sees(LAST, 'present');
+    for (const opened of watches) opened.close();
+  },
+);

@@ -12,7 +12,7 @@ const READ_BACKOFF = { firstMs: 200, maxMs: 8000 } as const;
 /**
  * A watch that has missed a change is restarted if it has been silent this long, or is this old.
  */
-const DOUBT_MS = { silence: 1500, age: 30_000 } as const;
+export const DOUBT_MS = { silence: 1500, age: 30_000 } as const;
 
 export interface SharedWatchUser {
   /** The names of the Leases that matter at this moment. */
@@ -39,6 +39,7 @@ export class SharedWatch {
   #version: bigint | undefined;
   #stop = new AbortController();
   #closed = false;
+  #isListing = false;
   #startedAt = 0;
   #heardAt = 0;
 
@@ -63,14 +64,18 @@ export class SharedWatch {
     };
     this.#stop.abort();
     this.#stop = new AbortController();
-    this.#startedAt = this.#heardAt = performance.now();
     listAndWatch<Lease>(
       this.#client,
       { ...this.#selection, keep },
       {
+        onListing: () => {
+          this.#isListing = true;
+          this.#startedAt = this.#heardAt = performance.now();
+        },
         onList: (items, version) => {
           const found = new Map(items.map((lease) => [lease.metadata.name, lease]));
           this.#heardAt = performance.now();
+          this.#isListing = false;
           this.listed = true;
           for (const name of Array.from(user.names.keys())) {
             const lease = found.get(name);
@@ -89,7 +94,10 @@ export class SharedWatch {
           if (!user.names.has(name) || (!deleted && skipped.has(lease))) return;
           user.onCopy(name, copyAt(deleted ? undefined : lease, resourceVersion));
         },
-        onFailure: (failure) => user.onFailure(failure),
+        onFailure: (failure) => {
+          this.#isListing = false;
+          user.onFailure(failure);
+        },
       },
       this.#stop.signal,
     );
@@ -127,9 +135,11 @@ export class SharedWatch {
 
   /**
    * Notes that the watch has missed a change. Every lock that it serves may say so in turn, and
-   * a new list would only add to the load of a watch that is merely slow.
+   * a new list would only add to the load of a watch that is merely slow. A list that is under
+   * way is left to finish, since a long one would otherwise start over for good.
    */
   doubt(): void {
+    if (this.#isListing) return;
     const now = performance.now();
     if (now - this.#heardAt > DOUBT_MS.silence || now - this.#startedAt > DOUBT_MS.age) {
       this.start();
