@@ -1,6 +1,6 @@
 import { PerformanceObserver } from 'node:perf_hooks';
-import { type HeapSpaceInfo, getHeapSpaceStatistics, setFlagsFromString } from 'node:v8';
-import { collectAll } from '../sidecar/memory.ts';
+import { setFlagsFromString } from 'node:v8';
+import { collectAll, heapSpace } from '../sidecar/memory.ts';
 
 /** A process whose collections come this close together is busy. */
 const BUSY_GAP_MS = 100;
@@ -13,10 +13,6 @@ const TIGHT_SHARE = 0.6;
 
 /** The old generation is collected once it has grown by this much of itself or, if tight, of the limit. */
 const GROWTH = { percent: 30, tightShare: 1 / 32 } as const;
-
-function space(name: 'new_space' | 'old_space'): HeapSpaceInfo {
-  return getHeapSpaceStatistics().find(({ space_name: its }) => its === name) as HeapSpaceInfo;
-}
 
 /**
  * Limits the growth of V8's heap. Under load the young generation would grow by about 100 MiB, and
@@ -51,7 +47,7 @@ export function growWhenBusy(limitBytes = Infinity): void {
   new PerformanceObserver(() => {
     const isBusy = performance.now() - collectedAt < BUSY_GAP_MS;
     const isTight = process.memoryUsage.rss() > TIGHT_SHARE * limitBytes;
-    const mayDouble = isBusy && !isTight && 2 * space('new_space').space_size <= YOUNG_BYTES;
+    const mayDouble = isBusy && !isTight && 2 * heapSpace('new_space').space_size <= YOUNG_BYTES;
     const flags = [
       `--semi-space-growth-factor=${mayDouble ? 2 : 1}`,
       isTight ? '--no-incremental-marking' : '--incremental-marking',
@@ -60,12 +56,12 @@ export function growWhenBusy(limitBytes = Infinity): void {
     if (flags !== inForce) setFlagsFromString(flags);
     inForce = flags;
     // Without those steps, V8 itself would start a collection only long after it is due.
-    const grownBytes = space('old_space').space_used_size - leastOldBytes;
+    const grownBytes = heapSpace('old_space').space_used_size - leastOldBytes;
     if (isTight && grownBytes > GROWTH.tightShare * limitBytes) {
       collectAll();
       leastOldBytes = Infinity;
     }
-    leastOldBytes = Math.min(leastOldBytes, space('old_space').space_used_size);
+    leastOldBytes = Math.min(leastOldBytes, heapSpace('old_space').space_used_size);
     collectedAt = performance.now();
   }).observe({ type: 'gc' });
 }

@@ -1,6 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { totalmem } from 'node:os';
-import { getHeapSpaceStatistics, getHeapStatistics, setFlagsFromString } from 'node:v8';
+import {
+  type HeapSpaceInfo,
+  getHeapSpaceStatistics,
+  getHeapStatistics,
+  setFlagsFromString,
+} from 'node:v8';
 import { runInNewContext } from 'node:vm';
 
 /**
@@ -41,6 +46,10 @@ function measure(): MemoryUse {
   return { takenBytes, heapBytes: used + external };
 }
 
+export function heapSpace(name: 'new_space' | 'old_space'): HeapSpaceInfo {
+  return getHeapSpaceStatistics().find(({ space_name: its }) => its === name) as HeapSpaceInfo;
+}
+
 /** A young generation that is larger than this is worth giving back to the system. */
 const SPARE_YOUNG_BYTES = 8 * 2 ** 20;
 
@@ -59,8 +68,7 @@ export function collectAll(options?: object): void {
  * might not collect for minutes. Only the slower `last-resort` one shrinks the young generation.
  */
 function collectGarbage(): void {
-  const young = getHeapSpaceStatistics().find(({ space_name: name }) => name === 'new_space');
-  if ((young?.space_size ?? 0) < SPARE_YOUNG_BYTES) collectAll();
+  if (heapSpace('new_space').space_size < SPARE_YOUNG_BYTES) collectAll();
   else collectAll({ type: 'major', execution: 'sync', flavor: 'last-resort' });
 }
 
