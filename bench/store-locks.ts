@@ -12,7 +12,7 @@ const CONTENDERS = 8;
 const LONG_TURN_MS = 2000;
 
 /** Each measure, its baseline, and the least ratio that it should reach in short turns. */
-const COMPARISONS: readonly (readonly [name: string, baseline: string, atLeast?: number])[] = [
+const COMPARISONS = [
   ['New keys on Redis', 'New keys on Leases', 8],
   ['New keys on Redis', 'New keys with SET NX'],
   ['New keys with no store', 'New keys on Leases'],
@@ -24,13 +24,15 @@ const COMPARISONS: readonly (readonly [name: string, baseline: string, atLeast?:
   ['One key on ZooKeeper, 8 sidecars', "One key with ZooKeeper's recipe", 1],
   ['One key on etcd, 8 apps of one sidecar', "One key with etcd's lock", 1],
   ['One key on ZooKeeper, 8 apps of one sidecar', "One key with ZooKeeper's recipe", 1],
-];
+] as const;
 
-function compareAll(report: Report, rates: Record<string, number[]>, long?: 'long'): void {
-  const series = (name: string): Series => ({
+type Name = (typeof COMPARISONS)[number][0 | 1];
+
+function compareAll(report: Report, rates: Record<Name, number[]>, long?: 'long'): void {
+  const series = (name: Name): Series => ({
     name: long ? `${name}, in long turns` : name,
     unit: 'cycles a second',
-    samples: rates[name] ?? [],
+    samples: rates[name],
   });
   for (const [name, baseline, atLeast] of COMPARISONS) {
     report.compare(series(name), series(baseline), atLeast && !long ? { atLeast } : undefined);
@@ -74,7 +76,7 @@ export async function storeLocks({ cluster, report, size }: Rig): Promise<void> 
   for (const cycle of [...eachPod('etcd'), ...eachPod('zookeeper')]) await cycle('first');
 
   let keys = 0;
-  const measuresFor = (turnMs: number): Record<string, () => Promise<number>> => {
+  const measuresFor = (turnMs: number): Record<Name, () => Promise<number>> => {
     const measure = (cycles: Cycle[], key: () => string) => (): Promise<number> =>
       rate(
         turnMs,
