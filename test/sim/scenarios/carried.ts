@@ -45,6 +45,17 @@ async function holdAmidRivals(holderMs: number, rivalsMs: number) {
   return margins.toSorted((a, b) => a - b);
 }
 
+/** A holder that loses every race from its grant on, and so needs `q` to carry its renewals. */
+async function holdAndLoseRaces() {
+  const stage = new Stage();
+  stage.server.declare('a', { leaseDurationSeconds: 6 });
+  const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
+  const held = await stage.settled(p.hold());
+  p.link.write = (address, _base, _document, options) =>
+    p.link.call('write', address, options, () => ({ kind: 'conflict' }) as const);
+  return { stage, q, held };
+}
+
 export const CARRIED_SCENARIOS: Record<string, () => Promise<void>> = {
   async 'a slow holder keeps a busy mutex among quick rivals'() {
     // The worst run depends on the seed, so the median is judged. No run may lose the hold.
@@ -58,12 +69,7 @@ export const CARRIED_SCENARIOS: Record<string, () => Promise<void>> = {
   },
 
   async "a rival that keeps losing races still writes, if it has a holder's renewal to carry"() {
-    const stage = new Stage();
-    stage.server.declare('a', { leaseDurationSeconds: 6 });
-    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
-    const held = await stage.settled(p.hold());
-    p.link.write = (address, _base, _document, options) =>
-      p.link.call('write', address, options, () => ({ kind: 'conflict' }) as const);
+    const { stage, q, held } = await holdAndLoseRaces();
     await stage.pass(2500);
     const sent: string[] = [];
     const [write, annotate] = [q.link.write.bind(q.link), q.link.annotate.bind(q.link)];
@@ -82,13 +88,8 @@ export const CARRIED_SCENARIOS: Record<string, () => Promise<void>> = {
   },
 
   async "a rival that gives way to a late holder still carries that holder's renewal"() {
-    const stage = new Stage();
-    stage.server.declare('a', { leaseDurationSeconds: 6 });
-    const [p, q] = [stage.sidecar('p'), stage.sidecar('q')];
-    const held = await stage.settled(p.hold());
+    const { stage, q, held } = await holdAndLoseRaces();
     const waiter = q.hold();
-    p.link.write = (address, _base, _document, options) =>
-      p.link.call('write', address, options, () => ({ kind: 'conflict' }) as const);
     await stage.pass(3000);
     waiter.connection.close();
     await stage.pass(1500);
